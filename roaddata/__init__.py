@@ -1,0 +1,32 @@
+"""From raw road, debris and ship labels to a trained model and scores you can trust.
+
+Names are imported on first use, so that the command line starts quickly and the data
+commands work without torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Dataset": "core.dataset",
+    "Frame": "core.dataset",
+    "Instance": "core.scene",
+    "Mask": "core.runs",
+    "Scene": "core.scene",
+    "RoadDataError": "core.errors",
+    "load": "converters.reading",
+    "save": "converters.writing",
+    "evaluate": "training.evaluation",
+    "train": "training.loop",
+    "Predictor": "training.predictor",
+}
+_PACKAGES = ("augment", "metrics", "models")
+__all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"roaddata.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"roaddata.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'roaddata' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""One module for each format, and the reading and writing that all of them share."""

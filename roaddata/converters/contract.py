@@ -1,0 +1,139 @@
+"""What a format provides, and what it is given."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from roaddata.core.dataset import Dataset, Frame
+from roaddata.core.errors import RoadDataError
+from roaddata.core.images import Photo, encode_png
+from roaddata.core.polygons import Polygons, trace
+from roaddata.core.runs import Mask
+from roaddata.core.scene import Instance, Scene
+
+MaskForm = Literal["rle", "polygons"] | None
+LinkMode = Literal["link", "copy", "symlink"]
+_SUFFIXES = {"JPEG": ".jpg", "TIFF": ".tif"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    coarse: bool = False  # Cityscapes: read gtCoarse even where gtFine exists
+    encoding: str | None = None  # labelme: of files that are not UTF-8
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Writes one frame's files below `root`, and counts what the format could not hold."""
+
+    root: Path
+    out: Path  # where `root` will be moved to
+    dataset: Dataset
+    masks: MaskForm
+    images: LinkMode
+    written: list[Path] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def put(self, name: str, data: bytes) -> None:
+        with self._new(name).open("xb") as file:  # "x": never through a link to the source
+            file.write(data)
+
+    def link(self, name: str, source: Path) -> None:
+        """Place an unchanged file without re-encoding it."""
+        source, target = source.resolve(), self._new(name)
+        if source.is_relative_to(self.out):
+            raise RoadDataError(f"{self.out} holds the input {source}; choose another output")
+        if self.images == "symlink":
+            return target.symlink_to(source)
+        if self.images == "link":
+            try:
+                return os.link(source, target)
+            except FileExistsError:
+                raise
+            except OSError:  # another volume, or one without hard links
+                pass
+        with source.open("rb") as reading, target.open("xb") as writing:
+            return shutil.copyfileobj(reading, writing)
+
+    def photo(self, folder: str, frame: Frame, scene: Scene, *, png: bool = False) -> str:
+        """Place the frame's photo in `folder`, upright, and return its name there."""
+        if scene.photo is None:
+            self.notes["frames without a photo: labels only"] += 1
+            return frame.name
+        name = frame.stem + self._suffix(frame, scene.photo, png)
+        self.photo_as(f"{folder}/{name}", scene, png=png)
+        return name
+
+    def photo_as(self, name: str, scene: Scene, *, png: bool = False) -> None:
+        if (photo := scene.photo) is None:
+            self.notes["frames without a photo: labels only"] += 1
+            return
+        photo.verify(scene.size_hw)
+        if photo.header.orientation != 1:
+            self.notes["photos turned upright by their EXIF tag, and saved as PNG"] += 1
+            self.put(name, encode_png(photo.pixels))
+        elif png and photo.header.format != "PNG":
+            self.notes["photos saved again as PNG, which the format requires"] += 1
+            self.put(name, encode_png(photo.pixels))
+        elif photo.embedded is not None or photo.array is not None:
+            self.put(name, photo.data)
+        else:
+            self.link(name, photo.path)
+
+    def shape(self, instance: Instance) -> Mask | Polygons | None:
+        """The object's shape in the form that `--masks` asks for."""
+        if self.masks == "rle" and isinstance(instance.shape, Polygons):
+            return instance.shape.rasterise()
+        if self.masks == "polygons" and isinstance(instance.shape, Mask) and instance.shape.area:
+            return trace(instance.shape)
+        return instance.shape
+
+    @staticmethod
+    def _suffix(frame: Frame, photo: Photo, png: bool) -> str:
+        if png or photo.array is not None or photo.header.orientation != 1:
+            return ".png"
+        own = frame.name[len(frame.stem) :]
+        if photo.embedded is None and own:
+            return own
+        return _SUFFIXES.get(photo.header.format, f".{photo.header.format.lower()}")
+
+    def _new(self, name: str) -> Path:
+        path = self.root / name
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self.written.append(path)
+        return path
+
+
+def own_stem(frame: Frame) -> str:
+    return f"{frame.split}/{frame.stem}"
+
+
+def unchanged(dataset: Dataset) -> Dataset:
+    return dataset
+
+
+@dataclass(frozen=True)
+class Writer:
+    """`frame` runs in the workers; `finish` gets its results, in order, and writes the indexes."""
+
+    frame: Callable[[Sink, Frame, Scene], Any]
+    finish: Callable[[Sink, Sequence[tuple[Frame, Any]]], None]
+    # Which of "overlaps", "boxes", "crowds", "semantic", "void" and "attributes" survive. Scenes
+    # are stripped of the rest, and the loss is counted, before `frame` sees them.
+    holds: frozenset[str]
+    stem: Callable[[Frame], str] = own_stem  # frames with equal stems would share files
+    prepare: Callable[[Dataset], Dataset] = unchanged
+    class_set: str | None = "all"  # what is taken from Cityscapes by default
+
+
+@dataclass(frozen=True)
+class Format:
+    recognise: Callable[[Path], bool]
+    read: Callable[[Path, ReadOptions], Dataset]
+    writer: Writer | None = None

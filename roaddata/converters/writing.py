@@ -1,0 +1,164 @@
+"""`save`: any `Dataset` to any format, in parallel, whole or not at all."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from roaddata.converters.contract import LinkMode, MaskForm, Sink, Writer
+from roaddata.converters.formats import TARGETS
+from roaddata.converters.names import with_distinct_names
+from roaddata.core.dataset import Dataset, Frame
+from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
+from roaddata.core.output import seal, staged
+from roaddata.core.scene import Scene
+from roaddata.core.selection import usual_classes
+
+
+@dataclass
+class Summary:
+    """What came in, what went out, and what was dropped or repaired and why."""
+
+    format: str
+    sources: list[str]
+    source_format: str
+    augmented: bool
+    frames_in: int = 0
+    objects_in: int = 0  # crowd regions included
+    frames: int = 0
+    objects: int = 0
+    crowds: int = 0
+    splits: dict[str, int] = field(default_factory=dict)
+    classes: dict[str, int] = field(default_factory=dict)  # objects of each, in id order
+    semantic_classes: list[str] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)  # objects, by cause
+    notes: dict[str, int] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)  # bad files, each with its cause
+
+
+@dataclass(slots=True)
+class _Written:
+    result: Any
+    objects_in: int
+    labels: list[str]
+    crowds: int
+    dropped: dict[str, int]
+    notes: dict[str, int]
+
+
+def save(
+    dataset: Dataset,
+    out: str | PathLike[str],
+    to: str | None = None,
+    *,
+    masks: MaskForm = None,
+    images: LinkMode = "link",
+    overwrite: bool = False,
+    skip_bad: bool = False,
+    workers: int | None = None,
+    extras: Callable[[Path], None] | None = None,
+) -> Summary:
+    """Write `dataset` to the new folder `out`.
+
+    `to` defaults to "coco", or to "masks" where there are only semantic labels. `extras` may
+    add files to the folder before it appears.
+    """
+    to = to or ("coco" if dataset.classes or not dataset.semantic_classes else "masks")
+    if to not in TARGETS:
+        raise RoadDataError(f"cannot write {to!r}; the targets are {', '.join(TARGETS)}")
+    if masks not in (None, "rle", "polygons") or images not in ("link", "copy", "symlink"):
+        raise RoadDataError("masks must be rle or polygons, and images link, copy or symlink")
+    writer, out = TARGETS[to], Path(out)
+    if writer.class_set:
+        dataset = usual_classes(dataset, writer.class_set)
+    dataset = writer.prepare(dataset)
+    frames, renamed = with_distinct_names(dataset.frames, writer.stem)
+    dataset = replace(dataset, frames=frames, notes=dataset.notes + renamed)
+
+    with staged(out, dataset.sources, overwrite=overwrite) as root:
+        sink = Sink(root, out.resolve(), dataset, masks, images)
+        written, faults = dataset.survey(
+            partial(_write, writer, sink), workers=workers, title="writing"
+        )
+        if faults and not (skip_bad and written):
+            advice = " --skip-bad writes the rest." if written else ""
+            raise BadFiles(faults, f"Nothing was written.{advice}")
+        writer.finish(sink, [(frame, done.result) for frame, done in written])
+        if extras:
+            extras(root)
+        summary = _summarise(sink, to, written, faults)
+        seal(root, msgspec.to_builtins(summary))
+    return summary
+
+
+def _write(writer: Writer, shared: Sink, frame: Frame) -> _Written:
+    sink = replace(shared, written=[], notes=Counter())
+    scene = frame.load()
+    try:
+        scene = _fitted(scene, writer, frame)
+        result = writer.frame(sink, frame, scene)
+    except (BadFile, ValueError) as error:
+        for path in sink.written:
+            path.unlink(missing_ok=True)
+        raise error if isinstance(error, BadFile) else BadFile(frame.name, str(error)) from None
+    sink.notes["frames without ground truth, kept as unlabelled"] += not scene.labelled
+    labels = [instance.label for instance in scene.objects if not instance.crowd]
+    crowds = len(scene.objects) - len(labels)
+    notes = dict(scene.notes + sink.notes)
+    return _Written(result, scene.objects_in, labels, crowds, dict(scene.dropped), notes)
+
+
+def _fitted(scene: Scene, writer: Writer, frame: Frame) -> Scene:
+    """The scene less what the format cannot hold, with each loss counted."""
+    lost, objects = [], scene.objects
+    if scene.semantic and "semantic" not in writer.holds:
+        lost.append("semantic maps that the format cannot hold")
+    if scene.void and "void" not in writer.holds:
+        kept_in_map = scene.semantic and "semantic" in writer.holds
+        lost += ["frames whose void regions the format cannot hold"] * (not kept_in_map)
+    if "attributes" not in writer.holds:
+        detailed = sum(bool(o.attributes) or o.score is not None for o in objects)
+        lost += ["objects whose attributes or scores the format cannot hold"] * detailed
+    if "crowds" not in writer.holds and (crowds := sum(o.crowd for o in objects)):
+        scene = scene.edit(
+            objects=[instance for instance in objects if not instance.crowd],
+            dropped=["a crowd region, which the format cannot hold"] * crowds,
+        )
+    if "overlaps" not in writer.holds:
+        with blame(frame.name):
+            flat = scene.flattened(keep_boxes="boxes" in writer.holds)
+        scene = replace(flat, edited=scene.edited)
+    return replace(scene, notes=scene.notes + Counter(lost)) if lost else scene
+
+
+def _summarise(
+    sink: Sink, to: str, written: list[tuple[Frame, _Written]], faults: list[BadFile]
+) -> Summary:
+    dataset = sink.dataset
+    labels, dropped, notes = Counter[str](), dataset.dropped.copy(), dataset.notes + sink.notes
+    for _, done in written:
+        labels.update(done.labels)
+        dropped.update(done.dropped)
+        notes.update(done.notes)
+    return Summary(
+        format=to,
+        sources=[str(source) for source in dataset.sources],
+        source_format=dataset.format,
+        augmented=dataset.augmented,
+        frames_in=len(written) + len(faults) + dataset.frames_left_out,
+        objects_in=sum(done.objects_in for _, done in written) + dataset.dropped.total(),
+        frames=len(written),
+        objects=labels.total(),
+        crowds=sum(done.crowds for _, done in written),
+        splits=dict(Counter(frame.split for frame, _ in written)),
+        classes={name: labels[name] for name in dataset.classes},
+        semantic_classes=list(dataset.semantic_classes) * ("semantic" in TARGETS[to].holds),
+        dropped=dict(sorted((+dropped).items())),
+        notes=dict(sorted((+notes).items())),
+        skipped=list(dict.fromkeys(map(str, faults))),
+    )

@@ -1,0 +1,1 @@
+"""Datasets, masks, image files, safe outputs and the parallel map."""

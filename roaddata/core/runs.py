@@ -1,0 +1,172 @@
+"""Masks as runs of pixels down the columns, which is COCO's order."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pycocotools import mask as coco_mask
+
+Array = NDArray[Any]
+Size = tuple[int, int]  # (height, width)
+Box = tuple[float, float, float, float]  # (x, y, width, height)
+Window = tuple[slice, slice]  # (rows, columns)
+
+MAX_PIXELS = 2**27
+
+
+def checked_size(height: int, width: int) -> Size:
+    """Refuse an image size that is empty or past the limit."""
+    if min(height, width) < 1 or height * width > MAX_PIXELS:
+        raise ValueError(f"image size {width}x{height} is not within 1 to {MAX_PIXELS:,} pixels")
+    return height, width
+
+
+class Mask(msgspec.Struct, frozen=True, gc=False):
+    """A set of pixels in a frame, held as compressed COCO RLE."""
+
+    size_hw: Size
+    counts: str
+
+    @classmethod
+    def from_counts(cls, counts: Sequence[int], size_hw: Size) -> Self:
+        """From run lengths that alternate between outside and inside, outside first."""
+        rle = coco_mask.frPyObjects({"size": size_hw, "counts": counts}, *size_hw)
+        return cls(size_hw, rle["counts"].decode())
+
+    @classmethod
+    def from_bounds(cls, bounds: Array, size_hw: Size) -> Self:
+        """From start, end, start, end... of runs that do not touch, as column-major indices."""
+        edges = np.concatenate(([0], bounds, [size_hw[0] * size_hw[1]]))
+        counts = (edges[1:] - edges[:-1]).tolist()
+        return cls.from_counts(counts if counts[-1] else counts[:-1], size_hw)
+
+    @classmethod
+    def from_array(
+        cls, patch: Array, size_hw: Size | None = None, origin_xy: tuple[int, int] = (0, 0)
+    ) -> Self:
+        """From a 2-D array, nonzero inside, placed at `origin_xy` and clipped to the frame."""
+        height, width = size_hw = size_hw or patch.shape
+        x, y = origin_xy
+        patch = patch[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
+        padded = np.zeros((patch.shape[1], patch.shape[0] + 2), bool)
+        padded[:, 1:-1] = patch.T
+        columns, rows = np.divmod(
+            np.flatnonzero(padded[:, 1:] != padded[:, :-1]), len(patch) + 1
+        )
+        bounds = (columns + max(x, 0)) * height + rows + max(y, 0)
+        if len(patch) == height:  # a run may go on from the foot of one column into the next
+            bounds, uses = np.unique(bounds, return_counts=True)
+            bounds = bounds[uses == 1]
+        return cls.from_bounds(bounds, size_hw)
+
+    @classmethod
+    def union(cls, masks: Iterable["Mask"], size_hw: Size) -> Self:
+        rles = [mask.rle for mask in masks]
+        if not rles:
+            return cls.from_counts([size_hw[0] * size_hw[1]], size_hw)
+        return cls(size_hw, coco_mask.merge(rles)["counts"].decode())
+
+    @property
+    def rle(self) -> dict[str, Any]:
+        return {"size": list(self.size_hw), "counts": self.counts}
+
+    @property
+    def area(self) -> int:
+        return int(coco_mask.area(self.rle))
+
+    @property
+    def box(self) -> Box:
+        x, y, width, height = coco_mask.toBbox(self.rle).tolist()
+        return x, y, width, height
+
+    def run_lengths(self) -> Array:
+        """Undo COCO's compression. Raises ValueError unless the runs fill the frame exactly."""
+        # Each number is 5 bits a character, low bits first; bit 5 says that more follow.
+        codes = np.frombuffer(self.counts.encode(), np.uint8).astype(np.int64) - 48
+        if not len(codes) or codes[-1] & 32 or (codes >> 6).any():
+            raise ValueError("RLE counts are not a COCO string")
+        last = np.flatnonzero(codes < 32)
+        first = np.concatenate(([0], last[:-1] + 1))
+        digits = last - first + 1
+        shifts = 5 * (np.arange(len(codes)) - np.repeat(first, digits))
+        counts = np.add.reduceat((codes & 31) << shifts, first)
+        counts -= (codes[last] >> 4) << (5 * digits)  # bit 4 of the last character is the sign
+        # From the fourth on, each is stored as its difference from the one two before.
+        counts[1::2] = counts[1::2].cumsum()
+        counts[2::2] = counts[2::2].cumsum()
+        check_counts(counts, self.size_hw)
+        return counts
+
+    def patch(self) -> tuple[Array, Window]:
+        """The pixels inside the tight box, as (h, w) bool, and where that box lies."""
+        x, y, width, height = map(int, self.box)
+        rows = self.size_hw[0]
+        ends = self.run_lengths().cumsum().clip(x * rows, (x + width) * rows)
+        inside = (np.arange(len(ends)) & 1).astype(bool)
+        columns = np.repeat(inside, np.diff(ends, prepend=x * rows)).reshape(width, rows)
+        window = slice(y, y + height), slice(x, x + width)
+        return np.ascontiguousarray(columns[:, window[0]].T), window
+
+    def array(self) -> Array:
+        """The whole frame, (H, W) bool."""
+        return paint([self], [True], self.size_hw, bool)
+
+    def overlaps(self, other: "Mask") -> bool:
+        return bool(coco_mask.iou([self.rle], [other.rle], [0])[0, 0])
+
+    def without(self, other: "Mask") -> "Mask":
+        outside = Mask.from_counts([0, *other.run_lengths().tolist()], self.size_hw)
+        left = coco_mask.merge([self.rle, outside.rle], intersect=True)
+        return Mask(self.size_hw, left["counts"].decode())
+
+
+def check_counts(counts: Array, size_hw: Size) -> None:
+    """Raise ValueError unless `counts` are run lengths that fill the frame exactly."""
+    pixels = size_hw[0] * size_hw[1]
+    if counts.sum() != pixels or counts.min() < 0 or counts.max() > pixels:
+        raise ValueError(f"RLE runs cover {counts.sum():,} pixels, but the image has {pixels:,}")
+
+
+def label_runs(ids: Array) -> tuple[Array, Array]:
+    """All runs of an (H, W) map of values below 2**32: their N + 1 edges and N values."""
+    height, width = ids.shape
+    # Comparing rows reads memory in order; only the few change points are then sorted.
+    below = np.flatnonzero(ids[1:] != ids[:-1]) + width
+    tops = np.flatnonzero(ids[0, 1:] != ids[-1, :-1]) + 1
+    points = np.concatenate(([0], tops, below))
+    rows = points // width
+    keys = ((points - rows * width) * height + rows) << 32 | ids.ravel()[points].astype(np.int64)
+    keys.sort()
+    return np.append(keys >> 32, height * width), keys & 0xFFFFFFFF
+
+
+def masks_of(ids: Array, lowest: int = 1) -> dict[int, Mask]:
+    """The mask of every value from `lowest` up in an (H, W) map, in one pass, by rising value."""
+    edges, values = label_runs(ids)
+    kept = np.flatnonzero(values >= lowest)
+    if not len(kept):
+        return {}
+    keys = values[kept] << 31 | kept
+    keys.sort()
+    values, order = keys >> 31, keys & 0x7FFFFFFF
+    bounds = np.stack((edges[order], edges[order + 1]), axis=1)
+    cuts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return {
+        int(values[start]): Mask.from_bounds(bounds[start:stop].ravel(), ids.shape)
+        for start, stop in zip(cuts, cuts[1:], strict=False)
+    }
+
+
+def paint(masks: Iterable[Mask], values: Iterable[int], size_hw: Size, dtype: DTypeLike) -> Array:
+    """An (H, W) map of zeros with each mask painted in its value; later masks win."""
+    return paint_over(np.zeros(size_hw, dtype), masks, values)
+
+
+def paint_over(canvas: Array, masks: Iterable[Mask], values: Iterable[int]) -> Array:
+    """Paint each mask in its value onto the (H, W) `canvas`, in place; later masks win."""
+    for mask, value in zip(masks, values, strict=True):
+        patch, window = mask.patch()
+        np.copyto(canvas[window], value, where=patch, casting="unsafe")
+    return canvas
