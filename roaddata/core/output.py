@@ -59,12 +59,20 @@ def staged(out: Path, sources: Sequence[Path], *, overwrite: bool = False) -> It
     out = out.resolve()
     with claimed(out, sources) as scratch:
         check_replaceable(out, overwrite)
-        (scratch / "new").mkdir()
-        yield scratch / "new"
-        check_replaceable(out, overwrite)
-        if out.exists():
-            out.rename(scratch / "old")
-        (scratch / "new").rename(out)
+        with swapped_in(out, scratch) as folder:
+            yield folder
+            check_replaceable(out, overwrite)
+
+
+@contextmanager
+def swapped_in(out: Path, scratch: Path) -> Iterator[Path]:
+    """Yield an empty folder that then takes the place of `out`, which has been `claimed`."""
+    (scratch / "new").mkdir()
+    yield scratch / "new"
+    if out.exists():
+        out.rename(scratch / "old")
+    (scratch / "new").rename(out)
+    _recover(out, scratch)
 
 
 def check_replaceable(out: Path, overwrite: bool) -> None:

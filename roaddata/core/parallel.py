@@ -31,13 +31,17 @@ def parallel_map(
     function: Callable[[T], R], items: Sequence[T], *, workers: int | None = None, title: str = ""
 ) -> Iterator[R | BadFile]:
     """Yield `function(item)` for each item in order, or the `BadFile` that it raised."""
-    results = _results(function, items, workers or usable_cores())
+    return progress(_results(function, items, workers or usable_cores()), len(items), title)
+
+
+def progress(results: Iterator[R], total: int, title: str) -> Iterator[R]:
+    """Pass `results` on, with a bar if a person is watching."""
     if not sys.stderr.isatty():
         return results
     from tqdm import tqdm
 
-    tqdm.monitor_interval = 0  # no thread, since the workers may be forked
-    return iter(tqdm(results, title, len(items), leave=False, unit="frame"))
+    tqdm.monitor_interval = 0  # no thread, since workers may be forked
+    return iter(tqdm(results, title, total, leave=False, unit="frame"))
 
 
 def _results(function: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R | BadFile]:

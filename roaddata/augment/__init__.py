@@ -1,0 +1,1 @@
+"""Copy-paste, and the flips, scaling and crops of training."""

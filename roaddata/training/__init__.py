@@ -1,0 +1,1 @@
+"""Settings, loading, the training loop, checkpoints, prediction and evaluation."""
