@@ -38,7 +38,9 @@ class View:
     ) -> "View":
         """A random flip, and a random crop along each axis that is longer than `crop_hw`."""
         height, width = map(min, scaled_hw, crop_hw or scaled_hw)
-        y, x = (int(rng.integers(s - c + 1)) for s, c in zip(scaled_hw, (height, width), strict=True))
+        y, x = (
+            int(rng.integers(s - c + 1)) for s, c in zip(scaled_hw, (height, width), strict=True)
+        )
         return cls(source_hw, scaled_hw, (y, x), (height, width), bool(rng.random() < 0.5))
 
     def photo(self, pixels: Array) -> Array:

@@ -14,7 +14,7 @@ from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
 from roaddata.converters.names import files_below, split_order
 from roaddata.core.classes import CITYSCAPES, CLASS_SETS, class_key
 from roaddata.core.dataset import Dataset, Frame
-from roaddata.core.errors import BadFile, RoadDataError
+from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import (
     LabelMap,
     Photo,
@@ -109,21 +109,27 @@ def _scene(files: Mapping[str, Path], path: Path | None, split: str, has_objects
     else:
         raise BadFile(next(iter(files.values())), "its frame has no instanceIds.png")
 
-    objects = []
-    for value, mask in masks_of(ids, lowest=min(THINGS)).items() if has_objects else ():
-        label = THINGS.get(value // 1000 if value >= 1000 else value)
-        if label is None:
-            raise BadFile(source, f"value {value} is neither a Cityscapes label nor an instance")
-        objects.append(Instance.of(label, mask, crowd=value < 1000))
-    if label_ids := by_kind.get("labelIds.png"):
-        semantic = LabelMap.from_file(label_ids, LEGEND, ids.shape)
+    with blame(source):
+        objects = objects_in(ids) if has_objects else []
+    if stored := by_kind.get("labelIds.png"):
+        semantic = LabelMap.from_file(stored, LEGEND, ids.shape)
     else:
-        semantic = LabelMap(LEGEND, partial(_label_ids, ids))
+        semantic = LabelMap(LEGEND, partial(label_ids, ids))
     labelled = split != "test" or not 0 < ids.max() <= _PLACEHOLDERS
     return Scene(ids.shape, objects, photo, semantic, labelled=labelled, files=files, notes=notes)
 
 
-def _label_ids(instance_ids: Array) -> Array:
+def objects_in(instance_ids: Array) -> list[Instance]:
+    """A value from 1000 is an object of class value // 1000; a thing below it is a crowd."""
+    objects = []
+    for value, mask in masks_of(instance_ids, lowest=min(THINGS)).items():
+        if (label := THINGS.get(value // 1000 if value >= 1000 else value)) is None:
+            raise ValueError(f"value {value} is neither a Cityscapes label nor an instance")
+        objects.append(Instance.of(label, mask, crowd=value < 1000))
+    return objects
+
+
+def label_ids(instance_ids: Array) -> Array:
     return np.where(instance_ids >= 1000, instance_ids // 1000, instance_ids).astype(np.uint8)
 
 
@@ -158,7 +164,9 @@ def _stem(frame: Frame) -> str:
 def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> None:
     stem = _stem(frame)
     sink.photo_as(f"leftImg8bit/{stem}{_PHOTO}.png", scene, png=True)
-    own = {kind: file for kind, file in scene.files.items() if _LABEL_FILE.fullmatch(f"_{stem}_{kind}")}
+    own = {
+        kind: file for kind, file in scene.files.items() if _LABEL_FILE.fullmatch(f"_{stem}_{kind}")
+    }
     folder = next(iter(own), "gtFine").partition("_")[0]
     base = f"{folder}/{stem}_{folder}"
     drawn = f"{folder}_instanceIds.png" not in own and f"{folder}_polygons.json" in own

@@ -122,7 +122,9 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         ]
         notes += _warnings(index.annotations or [])
         classes |= dict.fromkeys(context.names.values())
-        category_ids.setdefault(place.split, {}).update({c.id: str(c.name) for c in index.categories})
+        category_ids.setdefault(place.split, {}).update(
+            {c.id: str(c.name) for c in index.categories}
+        )
         if path.is_file() and place.folder and place.folder != root:
             sources.append(place.folder)
     return legend.describe(

@@ -127,7 +127,12 @@ def _find(folder: Path, name: str) -> Path | None:
 def frame_of(image: Image, split: str, read: Any, licences: Mapping[Any, str | None]) -> Frame:
     source = image.source if isinstance(image.source, str) else None
     return Frame(
-        image.file_name, split, read, id=image.id, source=source, licence=licences.get(image.license)
+        image.file_name,
+        split,
+        read,
+        id=image.id,
+        source=source,
+        licence=licences.get(image.license),
     )
 
 

@@ -91,7 +91,7 @@ def with_distinct_names(
     for own, frame in zip(keys, safe, strict=True):
         uses[own] += 1
         while uses[own] > 1:
-            renamed = tagged(frame, str(uses[own]))
+            renamed = frame.tagged(str(uses[own]))
             if key(renamed) not in taken:
                 frame = renamed
                 taken.add(key(frame))
@@ -100,7 +100,3 @@ def with_distinct_names(
             uses[own] += 1
         distinct.append(frame)
     return distinct, +notes
-
-
-def tagged(frame: Frame, tag: str) -> Frame:
-    return replace(frame, name=f"{frame.stem}-{tag}{frame.name[len(frame.stem) :]}")

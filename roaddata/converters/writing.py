@@ -13,6 +13,7 @@ import msgspec
 from roaddata.converters.contract import LinkMode, MaskForm, Sink, Writer
 from roaddata.converters.formats import TARGETS
 from roaddata.converters.names import with_distinct_names
+from roaddata.core.classes import CITYSCAPES
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
 from roaddata.core.output import seal, staged
@@ -68,7 +69,7 @@ def save(
     `to` defaults to "coco", or to "masks" where there are only semantic labels. `extras` may
     add files to the folder before it appears.
     """
-    to = to or ("coco" if dataset.classes or not dataset.semantic_classes else "masks")
+    to = to or _usual_format(dataset)
     if to not in TARGETS:
         raise RoadDataError(f"cannot write {to!r}; the targets are {', '.join(TARGETS)}")
     if masks not in (None, "rle", "polygons") or images not in ("link", "copy", "symlink"):
@@ -94,6 +95,20 @@ def save(
         summary = _summarise(sink, to, written, faults)
         seal(root, msgspec.to_builtins(summary))
     return summary
+
+
+def nearest_format(dataset: Dataset) -> str:
+    """The dataset's own format if that can hold all its labels, or else one that can."""
+    if dataset.format == "cityscapes":
+        fits = {*dataset.classes, *dataset.legend.values()} <= {label.name for label in CITYSCAPES}
+    else:
+        writer = TARGETS.get(dataset.format)
+        fits = writer is not None and (not dataset.legend or "semantic" in writer.holds)
+    return dataset.format if fits else _usual_format(dataset)
+
+
+def _usual_format(dataset: Dataset) -> str:
+    return "coco" if dataset.classes or not dataset.semantic_classes else "masks"
 
 
 def _write(writer: Writer, shared: Sink, frame: Frame) -> _Written:

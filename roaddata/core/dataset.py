@@ -39,6 +39,10 @@ class Frame:
                 scene = stage(scene)
         return scene
 
+    def tagged(self, tag: str) -> Self:
+        """The same frame under the name "<stem>-<tag>"."""
+        return replace(self, name=f"{self.stem}-{tag}{self.name[len(self.stem) :]}")
+
     def then(self, stage: Stage) -> Self:
         return replace(self, stages=(*self.stages, stage))
 

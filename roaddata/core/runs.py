@@ -52,9 +52,7 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         patch = patch[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
         padded = np.zeros((patch.shape[1], patch.shape[0] + 2), bool)
         padded[:, 1:-1] = patch.T
-        columns, rows = np.divmod(
-            np.flatnonzero(padded[:, 1:] != padded[:, :-1]), len(patch) + 1
-        )
+        columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), len(patch) + 1)
         bounds = (columns + max(x, 0)) * height + rows + max(y, 0)
         if len(patch) == height:  # a run may go on from the foot of one column into the next
             bounds, uses = np.unique(bounds, return_counts=True)
@@ -113,8 +111,10 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         """The whole frame, (H, W) bool."""
         return paint([self], [True], self.size_hw, bool)
 
-    def overlaps(self, other: "Mask") -> bool:
-        return bool(coco_mask.iou([self.rle], [other.rle], [0])[0, 0])
+    def overlaps(self, *others: "Mask") -> bool:
+        """Whether any of `others` shares a pixel with this mask."""
+        ious = coco_mask.iou([self.rle], [other.rle for other in others], [0] * len(others))
+        return bool(np.any(ious))
 
     def without(self, other: "Mask") -> "Mask":
         outside = Mask.from_counts([0, *other.run_lengths().tolist()], self.size_hw)

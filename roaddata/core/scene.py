@@ -55,6 +55,7 @@ class Scene:
     photo: Photo | None = None
     semantic: LabelMap | None = None
     void: Mask | None = None  # neither object nor background
+    pasted: Sequence[Mask] = ()  # where copy-paste has changed the frame
     labelled: bool = True  # False: nothing is known, which is not the same as no objects
     files: Mapping[str, Path] = field(default_factory=dict)  # the reader's own label files
     edited: bool = False  # whether the labels now differ from `files`

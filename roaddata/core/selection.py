@@ -75,7 +75,9 @@ def relabel(
     return replace(dataset.then(partial(_relabel, names, legend, cause)), legend=legend)
 
 
-def _relabel(names: Mapping[str, str], legend: Mapping[int, str], cause: str, scene: Scene) -> Scene:
+def _relabel(
+    names: Mapping[str, str], legend: Mapping[int, str], cause: str, scene: Scene
+) -> Scene:
     return scene.edit(
         objects=[o.with_label(names[o.label]) for o in scene.objects if o.label in names],
         dropped=[f"class {o.label!r} {cause}" for o in scene.objects if o.label not in names],

@@ -1,5 +1,6 @@
-"""Text and JSON files."""
+"""Text, JSON and TOML files."""
 
+import tomllib
 from codecs import BOM_UTF8
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,14 @@ def read_json(path: Path, kind: type[T] | Any) -> T:
     """A UTF-8 JSON file, with or without a byte order mark."""
     with blame(path):
         return parse_json(path.read_bytes().removeprefix(BOM_UTF8), kind)
+
+
+def read_toml(path: Path, kind: type[T] | Any) -> T:
+    with blame(path):
+        try:
+            return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), kind)
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from error
 
 
 def read_lines(path: Path) -> list[str]:

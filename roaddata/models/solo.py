@@ -101,7 +101,13 @@ class Solo(Model):
     def forward(self, images: Tensor) -> SoloOutputs:
         levels = self.pyramid(self.backbone(images))  # P2-P5
         p2, p3, p4, p5 = levels
-        head_inputs = resize(p2, p3.shape[-2:]), p3, p4, p5, resize(p5[..., ::2, ::2], p5.shape[-2:])
+        head_inputs = (
+            resize(p2, p3.shape[-2:]),
+            p3,
+            p4,
+            p5,
+            resize(p5[..., ::2, ::2], p5.shape[-2:]),
+        )
         logits, kernels, categories = [], [], []
         for level, cells in zip(head_inputs, self.settings.grids, strict=True):
             on_grid = resize(level, (cells, cells))

@@ -71,7 +71,9 @@ class Grid(nn.Module):
     def ignored(self, ignore: Tensor) -> Tensor:
         """(G,) whether a quarter or more of the cell is crowd or void, given (h, w) in 0-255."""
         shares = ignore[None, None] / 255
-        pooled = [F.interpolate(shares, (s, s), mode="bilinear", antialias=True) for s in self.grids]
+        pooled = [
+            F.interpolate(shares, (s, s), mode="bilinear", antialias=True) for s in self.grids
+        ]
         return torch.cat([level.flatten() for level in pooled]) >= 0.25
 
     @staticmethod

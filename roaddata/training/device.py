@@ -1,11 +1,9 @@
 """Choosing where, and in what precision, a network runs."""
 
-import ctypes
-import platform
-
 import torch
 
 from roaddata.core.errors import RoadDataError
+from roaddata.core.memory import keep_freed_memory
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -18,7 +16,7 @@ def choose_device(name: str | None = None) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         raise RoadDataError(f"device {name!r} cannot be used: {error}".splitlines()[0]) from error
     if name == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
     return torch.device(name)
 
 
@@ -38,12 +36,3 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back, only to fault its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**28)

@@ -24,16 +24,19 @@ def evaluate(
     predictions: str | PathLike[str],
     data: Data,
     *,
-    split: str = "val",
+    split: str | None = None,
     max_detections: int = 100,
     device: str | None = None,
     workers: int | None = None,
 ) -> Scores:
-    """Score a run's folder or a COCO results file on one split of `data`."""
+    """Score a run's folder or a COCO results file on one split of `data`, by default `val`."""
     path = Path(predictions)
     if not path.exists():
         raise RoadDataError(f"{path} does not exist")
-    dataset = load(data).split(split)
+    dataset = load(data)
+    # One annotation file that is named as the truth is the truth, whatever its split is called.
+    one_file = any(source.is_file() for source in dataset.sources[:1])
+    dataset = dataset.split(split or (dataset.splits[0] if one_file else "val"))
     if path.is_dir() or path.suffix == ".safetensors":
         from roaddata.training.predictor import Predictor
 
@@ -63,7 +66,9 @@ def score_model(predictor: "Predictor", dataset: Dataset, workers: int | None = 
     dataset, truth = _truth(dataset, workers)
     scenes = progress(predictor.stream(_photos(dataset)), len(dataset), "predicting")
     results = results_of([scene.objects for scene in scenes], classes)
-    return _scores(replace(dataset, classes=classes), truth, results, predictor.max_detections, notes)
+    return _scores(
+        replace(dataset, classes=classes), truth, results, predictor.max_detections, notes
+    )
 
 
 def _photos(dataset: Dataset) -> Iterator[Photo]:

@@ -74,7 +74,9 @@ class Learner:
         return tensors
 
     def restore(self, tensors: Mapping[str, Any]) -> None:
-        self.model.load_state_dict({k: v for k, v in tensors.items() if not k.startswith(OPTIMISER)})
+        self.model.load_state_dict(
+            {k: v for k, v in tensors.items() if not k.startswith(OPTIMISER)}
+        )
         for key, value in tensors.items():
             name, _, part = key.removeprefix(OPTIMISER).rpartition("/")
             if name:

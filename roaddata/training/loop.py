@@ -62,7 +62,9 @@ def train(
     with claimed(run, dataset.sources) as scratch:
         frames = inspect(dataset.split("train"), workers or None)
         if needs.objects and not frames.objects:
-            raise RoadDataError(f"{model} learns from object masks; {dataset.name} has none in train")
+            raise RoadDataError(
+                f"{model} learns from object masks; {dataset.name} has none in train"
+            )
         held_out = None
         if recipe.validations and "val" in dataset.splits:
             held_out = inspect(dataset.split("val"), workers or None).dataset
@@ -147,7 +149,9 @@ class _Job:
                 run_folder.log(self.run, row | {"loss": sum(losses.values()), "losses": losses})
                 shown |= {name: f"{value:.3f}" for name, value in losses.items()}
                 if step in validations and (scores := self.validate(at, quick=True)):
-                    shown |= {k: f"{scores[k]:.1f}" for k in _HEADLINES if scores.get(k) is not None}
+                    shown |= {
+                        k: f"{scores[k]:.1f}" for k in _HEADLINES if scores.get(k) is not None
+                    }
                 bar.set_postfix(shown, refresh=False)
                 if at.seconds - saved.seconds >= SAVE_SECONDS or step == plan.steps:
                     self._save(at, saved.step)
@@ -163,7 +167,9 @@ class _Job:
             for name, value in zip(pending[0], row, strict=True):
                 if not math.isfinite(value):
                     names = ", ".join(frame.name for frame in self.batches.frames_at(index))
-                    raise self._diverged(f"the {name} loss is {value} at step {index + 1} ({names})", saved)
+                    raise self._diverged(
+                        f"the {name} loss is {value} at step {index + 1} ({names})", saved
+                    )
         return dict(zip(pending[0], map(statistics.mean, zip(*rows, strict=True)), strict=True))
 
     def _save(self, at: Checkpoint, saved: int) -> None:

@@ -43,7 +43,9 @@ def _differences(earlier: Plan, asked: Plan) -> list[str]:
     if earlier.model != asked.model:
         return [f"its model is {earlier.model}"]
     before, now = flat(earlier), flat(asked)
-    found = [f"its {key} is {before[key]}, not {now[key]}" for key in now if before[key] != now[key]]
+    found = [
+        f"its {key} is {before[key]}, not {now[key]}" for key in now if before[key] != now[key]
+    ]
     return found + ["its training data differs"] * (earlier.data != asked.data)
 
 

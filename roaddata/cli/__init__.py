@@ -1,0 +1,48 @@
+"""The command line: parse, call, print. Each command imports what it needs when it runs."""
+
+import os
+from typing import Any
+
+import click
+
+from roaddata.cli import data, learning
+from roaddata.core.errors import RoadDataError
+from roaddata.core.memory import keep_freed_memory
+
+_TRAIN_EXTRA = ("torch", "torchvision", "timm", "safetensors")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RoadDataError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:  # a full disk, or a folder that cannot be written
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}") from error
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
+                raise
+            raise click.ClickException(
+                f'this command needs {error.name}; in the checkout, run: pip install ".[train]"'
+            ) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[*data.COMMANDS, *learning.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="roaddata")
+def cli() -> None:
+    """From raw road, debris and ship labels to a trained model and scores you can trust."""
+
+
+def main() -> None:
+    # Frames are spread over processes, so NumPy's own threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_freed_memory()
+    cli(prog_name="roaddata", windows_expand_args=False)

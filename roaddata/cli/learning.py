@@ -1,0 +1,112 @@
+"""The commands that train and score."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roaddata.cli import options
+from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, load_options
+from roaddata.cli.printing import print_json, print_scores
+from roaddata.core.errors import RoadDataError
+
+_NOT_SETTINGS = {"model", "data", "run", "preset", "device", "workers", "overwrite"}
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data", type=INPUT)
+@click.argument("run", type=OUTPUT)
+@click.option("--preset", type=click.Choice(["standard", "light", "paper"]), default="standard")
+@click.option("--epochs", type=AMOUNT)
+@click.option("--steps", type=POSITIVE)
+@click.option("--minutes", type=AMOUNT, help="Turned once into a number of steps.")
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), help="[default: 0]")
+@click.option("--config", type=FILE, help="A TOML file of settings.")
+@options.changes
+@options.reading
+@options.device
+@click.option(
+    "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: by device]"
+)
+@options.overwrite
+@options.as_json
+def train(
+    model: str,
+    data: Path,
+    run: Path,
+    config: Path | None,
+    changes: dict[str, Any],
+    as_json: bool,
+    **rest: Any,
+) -> None:
+    """Train MODEL on DATA into the folder RUN. The same command resumes it.
+
+    MODEL is solov2, soloa or solo-attention.
+
+    Example: roaddata train soloa data/coco runs/soloa --preset light --minutes 15
+    """
+    from roaddata.converters.reading import load
+    from roaddata.core.text import read_toml
+
+    lengths = ("epochs", "steps", "minutes")
+    changes |= given({key: rest.pop(key) for key in (*lengths, "seed")})
+    stored = read_toml(config, dict[str, Any]) if config else {}
+    if changes.keys() & lengths:
+        stored = {key: value for key, value in stored.items() if key not in lengths}
+    if misplaced := _NOT_SETTINGS & (stored | changes).keys():
+        raise RoadDataError(
+            f"{min(misplaced)!r} is not a setting; it has its own argument or option"
+        )
+    dataset = load(data, **load_options(rest))
+
+    from roaddata.training.loop import train
+
+    summary = train(model, dataset, run, **rest, **stored | changes)
+    if as_json:
+        return print_json(summary)
+    click.echo(
+        f"Trained {model} for {summary['steps']:,} steps in {summary['seconds']:,.0f} s: {run}"
+    )
+    return summary["val"] and print_scores(summary["val"])
+
+
+@click.command("eval")
+@click.argument("predictions", metavar="RUN|PREDICTIONS", type=INPUT)
+@click.argument("data", type=INPUT)
+@click.option("--split", help="[default: val]")
+@click.option("--max-detections", type=POSITIVE, default=100, help="For each frame and class.")
+@options.reading
+@options.device
+@options.workers
+@options.as_json
+def evaluate(predictions: Path, data: Path, as_json: bool, **rest: Any) -> None:
+    """Score a run, or a COCO results file, on DATA.
+
+    Example: roaddata eval runs/soloa data/coco
+    """
+    from roaddata.converters.reading import load
+    from roaddata.training.evaluation import evaluate
+
+    scores = evaluate(predictions, load(data, **load_options(rest)), **rest)
+    (print_json if as_json else print_scores)(scores)
+
+
+@click.command()
+@click.argument("out", type=OUTPUT, default="demo")
+@click.option("--minutes", type=AMOUNT, default=3.0, help="Of training.")
+@click.option("--frames", type=click.IntRange(min=8), default=300, help="Training scenes.")
+@options.overwrite
+@options.as_json
+def demo(out: Path, as_json: bool, **rest: Any) -> None:
+    """Run the whole job on generated street scenes. It needs no data."""
+    from roaddata.demo.job import run_demo
+
+    summary = run_demo(out, **rest)
+    if as_json:
+        return print_json(summary)
+    print_scores(summary["val"])
+    return click.echo(f"\nPictures are in {out / 'pictures'}")
+
+
+COMMANDS = [train, evaluate, demo]

@@ -1,0 +1,83 @@
+"""Summaries, for people and as JSON."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from roaddata.converters.writing import Summary
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.encode(value))
+
+
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
+    """The first row is the heading, and the first column holds names."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *rest in cells:
+        figures = (text.rjust(width) for text, width in zip(rest, widths[1:], strict=True))
+        click.echo("  ".join([name.ljust(widths[0]), *figures]).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.1f}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else _plain(value)
+
+
+def _plain(text: str) -> str:
+    """A name from a label file must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_counts(heading: str, counts: Mapping[str, int]) -> None:
+    if counts:
+        click.echo(heading)
+    for cause, count in counts.items():
+        click.echo(f"  {count:>7,}  {_plain(cause)}")
+
+
+def print_written(summary: "Summary", out: Path, as_json: bool) -> None:
+    if as_json:
+        return print_json(summary)
+    s = summary
+    splits = ", ".join(f"{count:,} {split}" for split, count in s.splits.items())
+    click.echo(
+        f"Read {s.frames_in:,} frames and {s.objects_in:,} objects and crowds ({s.source_format})."
+    )
+    click.echo(
+        f"Wrote {s.frames:,} frames ({splits}), {s.objects:,} objects and {s.crowds:,} crowds "
+        f"to {out} ({s.format})."
+    )
+    print_counts("Objects:", s.classes)
+    print_counts("Dropped:", s.dropped)
+    print_counts("Notes:", s.notes)
+    if s.skipped:
+        click.echo("\n  ".join(["Skipped:", *map(_plain, s.skipped)]))
+    return None
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    click.echo(f"COCO AP on {scores['frames']:,} {scores['split']} frames")
+    columns = {
+        "AP": "",
+        "AP50": "50",
+        "AP75": "75",
+        "small": "_small",
+        "medium": "_medium",
+        "large": "_large",
+    }
+    rows = [
+        [kind, *(scores[f"{kind}_ap{end}"] for end in columns.values())] for kind in ("mask", "box")
+    ]
+    print_table([["", *columns], *rows])
+    click.echo()
+    per_class = [[name, own["mask_ap"], own["box_ap"]] for name, own in scores["per_class"].items()]
+    print_table([["class", "mask AP", "box AP"], *per_class])
+    print_counts("Notes:", scores["notes"])

@@ -1,0 +1,1 @@
+"""Generated street scenes, and the whole job run on them."""
