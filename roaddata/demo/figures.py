@@ -107,6 +107,6 @@ def tree(canvas: Canvas, x: float, z: float) -> None:
 
 def fence(canvas: Canvas, x: float, z: float) -> None:
     wood, length = canvas.colour((160, 125, 85)), canvas.rng.uniform(3, 6)
-    canvas.wall(x, (z, z + length), (0, 1.1), wood, canvas.stuff("fence"))
-    for slat in np.arange(z + 0.3, z + length - 0.2, 0.6):
+    canvas.wall(x, (z - length, z), (0, 1.1), wood, canvas.stuff("fence"))
+    for slat in np.arange(z - length + 0.3, z - 0.2, 0.6):
         canvas.wall(x, (slat, slat + 0.1), (0.05, 1.05), wood * 0.55, None)

@@ -103,7 +103,7 @@ def _figures(rng: np.random.Generator, kerbs: tuple[float, float]) -> list[Figur
             (figures.person, rng.integers(0, 3), 7, 20, (0.6, 2.4)),
             (figures.pole, rng.integers(0, 3), 9, 24, (0.3, 0.6)),
             (figures.tree, rng.integers(0, 3), 14, 45, (2.5, 2.8)),
-            (figures.fence, rng.integers(0, 2), 10, 22, (2.8, 2.9)),
+            (figures.fence, rng.integers(0, 2), 20, 26, (2.8, 2.9)),
             (figures.crowd, rng.random() < 0.15, 34, 45, (1.2, 1.8)),
         ):
             for z in rng.uniform(nearest, farthest, int(count)):
