@@ -21,7 +21,7 @@ _HOMES = {
     "Predictor": "training.predictor",
 }
 _PACKAGES = ("augment", "metrics", "models")
-__all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
+__all__ = [*_HOMES, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:

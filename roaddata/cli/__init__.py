@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from roaddata.cli import data, learning
+from roaddata.cli import data, derived, learning, scoring
 from roaddata.core.errors import RoadDataError
 from roaddata.core.memory import keep_freed_memory
 
@@ -33,7 +33,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*data.COMMANDS, *learning.COMMANDS],
+    commands=[*data.COMMANDS, *derived.COMMANDS, *learning.COMMANDS, *scoring.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="roaddata")

@@ -1,4 +1,4 @@
-"""The commands that train and score."""
+"""The commands that train."""
 
 from pathlib import Path
 from typing import Any
@@ -71,27 +71,6 @@ def train(
     return summary["val"] and print_scores(summary["val"])
 
 
-@click.command("eval")
-@click.argument("predictions", metavar="RUN|PREDICTIONS", type=INPUT)
-@click.argument("data", type=INPUT)
-@click.option("--split", help="[default: val]")
-@click.option("--max-detections", type=POSITIVE, default=100, help="For each frame and class.")
-@options.reading
-@options.device
-@options.workers
-@options.as_json
-def evaluate(predictions: Path, data: Path, as_json: bool, **rest: Any) -> None:
-    """Score a run, or a COCO results file, on DATA.
-
-    Example: roaddata eval runs/soloa data/coco
-    """
-    from roaddata.converters.reading import load
-    from roaddata.training.evaluation import evaluate
-
-    scores = evaluate(predictions, load(data, **load_options(rest)), **rest)
-    (print_json if as_json else print_scores)(scores)
-
-
 @click.command()
 @click.argument("out", type=OUTPUT, default="demo")
 @click.option("--minutes", type=AMOUNT, default=3.0, help="Of training.")
@@ -109,4 +88,4 @@ def demo(out: Path, as_json: bool, **rest: Any) -> None:
     return click.echo(f"\nPictures are in {out / 'pictures'}")
 
 
-COMMANDS = [train, evaluate, demo]
+COMMANDS = [train, demo]

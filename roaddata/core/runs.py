@@ -1,6 +1,7 @@
 """Masks as runs of pixels down the columns, which is COCO's order."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import msgspec
@@ -155,7 +156,7 @@ def masks_of(ids: Array, lowest: int = 1) -> dict[int, Mask]:
     cuts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
     return {
         int(values[start]): Mask.from_bounds(bounds[start:stop].ravel(), ids.shape)
-        for start, stop in zip(cuts, cuts[1:], strict=False)
+        for start, stop in pairwise(cuts)
     }
 
 

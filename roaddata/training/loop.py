@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -116,7 +117,7 @@ class _Job:
             marks.append(time.monotonic())
             if len(marks) > 4 and marks[-1] - marks[2] > min(minutes * 0.6, 20):
                 break
-        each = statistics.mean(b - a for a, b in zip(marks[2:], marks[3:], strict=False))
+        each = statistics.mean(b - a for a, b in pairwise(marks[2:]))
         frames = len(self.held_out or ())
         frames += min(frames, _QUICK_VALIDATION_FRAMES) * (trial.recipe.validations - 1)
         validating = frames * each / trial.recipe.batch_size / 2  # a prediction is half a step

@@ -51,7 +51,7 @@ class Predictor:
         """A scene for each photo, in order. Only photos that pad alike share a batch."""
         prepared = map(self._prepared, map(_as_photo, photos))
         for _, alike in itertools.groupby(prepared, lambda pair: padded_size(pair[1].shape[:2])):
-            while batch := list(itertools.islice(alike, self.batch_size)):  # noqa: B031
+            while batch := list(itertools.islice(alike, self.batch_size)):
                 predictions = self._predict([scaled for _, scaled in batch])
                 for (photo, scaled), prediction in zip(batch, predictions, strict=True):
                     yield self._scene(photo, scaled.shape[:2], prediction)
