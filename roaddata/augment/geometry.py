@@ -1,6 +1,6 @@
 """Scaling, cropping and flipping a scene for training, with exact labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -8,17 +8,13 @@ import numpy as np
 from roaddata.core.runs import Array, Box, Mask, Size
 
 
-def fitted_size(size_hw: Size, short_side: int, long_side: int, scale: float = 1.0) -> Size:
-    """The largest size of the same shape that is within both limits, times `scale`."""
-    factor = scale * min(short_side / min(size_hw), long_side / max(size_hw))
-    return max(round(size_hw[0] * factor), 1), max(round(size_hw[1] * factor), 1)
-
-
 def resize_photo(pixels: Array, size_hw: Size) -> Array:
     # Bilinear sampling skips pixels below half size, so halve by averaging first.
     while min(pixels.shape[0] / size_hw[0], pixels.shape[1] / size_hw[1]) >= 2:
         half = pixels.shape[1] // 2, pixels.shape[0] // 2
         pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
+    if pixels.shape[:2] == size_hw:
+        return pixels
     return cv2.resize(pixels, size_hw[::-1], interpolation=cv2.INTER_LINEAR)
 
 
@@ -34,14 +30,25 @@ class View:
 
     @classmethod
     def draw(
-        cls, source_hw: Size, scaled_hw: Size, crop_hw: Size | None, rng: np.random.Generator
+        cls,
+        source_hw: Size,
+        scaled_hw: Size,
+        crop_hw: Size | None,
+        rng: np.random.Generator,
+        around_xywh: Box | None = None,
     ) -> "View":
-        """A random flip, and a random crop along each axis that is longer than `crop_hw`."""
+        """A random flip, and a random crop of at most `crop_hw` that holds a box of the source."""
         height, width = map(min, scaled_hw, crop_hw or scaled_hw)
-        y, x = (
-            int(rng.integers(s - c + 1)) for s, c in zip(scaled_hw, (height, width), strict=True)
-        )
-        return cls(source_hw, scaled_hw, (y, x), (height, width), bool(rng.random() < 0.5))
+        whole = cls(source_hw, scaled_hw, (0, 0), (height, width), bool(rng.random() < 0.5))
+        origin = []
+        for axis, side in enumerate((height, width)):
+            spare = scaled_hw[axis] - side
+            first, last = -0.5, spare + 0.5
+            if around_xywh:
+                low, high = np.sort(whole.from_source(np.cumsum(around_xywh[1 - axis :: 2]), axis))
+                first, last = high - side, low
+            origin.append(min(max(round(first + rng.random() * (last - first)), 0), spare))
+        return replace(whole, origin_yx=(origin[0], origin[1]))
 
     def photo(self, pixels: Array) -> Array:
         scaled = resize_photo(pixels, self.scaled_hw)
@@ -99,6 +106,11 @@ class Silhouette:
             sums = low + (sums.take(after, axis) - low) * np.expand_dims(at - before, 1 - axis)
         cells = np.outer(*(np.diff(view.to_source(e, a)) for a, e in enumerate((edges_y, edges_x))))
         return (255 * np.diff(np.diff(sums, axis=0), axis=1) / cells + 0.5).astype(np.uint8)
+
+    def over_box(self, side: int) -> Array:
+        """(side, side) coverage, stretched over the box."""
+        x0, y0, x1, y1 = self.box_xyxy
+        return self.coverage(np.linspace(y0, y1, side + 1), np.linspace(x0, x1, side + 1))
 
     def draw_on(self, canvas: Array, stride: int) -> None:
         """Raise each cell of the uint8 `canvas` to the mask's coverage of it."""

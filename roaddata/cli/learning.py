@@ -10,18 +10,32 @@ from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, l
 from roaddata.cli.printing import print_json, print_scores
 from roaddata.core.errors import RoadDataError
 
-_NOT_SETTINGS = {"model", "data", "run", "preset", "device", "workers", "overwrite"}
+_NOT_SETTINGS = {"model", "data", "run", "preset", "init", "device", "workers", "overwrite"}
 
 
 @click.command()
 @click.argument("model")
 @click.argument("data", type=INPUT)
 @click.argument("run", type=OUTPUT)
-@click.option("--preset", type=click.Choice(["standard", "light", "paper"]), default="standard")
+@click.option(
+    "--preset",
+    type=click.Choice(["standard", "light", "paper"]),
+    help="[default: that of --init, or standard]",
+)
 @click.option("--epochs", type=AMOUNT)
 @click.option("--steps", type=POSITIVE)
 @click.option("--minutes", type=AMOUNT, help="Turned once into a number of steps.")
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), help="[default: 0]")
+@click.option(
+    "--copypaste",
+    type=click.Choice(["none", "plain", "matched"]),
+    help="Paste objects between frames as they are loaded.  [default: none]",
+)
+@click.option(
+    "--init",
+    metavar="RUN|FILE|NAME",
+    help="Start from a run, or from torchvision's fcos_resnet50_fpn or maskrcnn_resnet50_fpn.",
+)
 @click.option("--config", type=FILE, help="A TOML file of settings.")
 @options.changes
 @options.reading
@@ -42,7 +56,8 @@ def train(
 ) -> None:
     """Train MODEL on DATA into the folder RUN. The same command resumes it.
 
-    MODEL is solov2, soloa or solo-attention.
+    MODEL is soloa, solo-attention, debrismask, spectranet or dualpath, or one of the baselines
+    solov2, centermask, upsnet and maskrcnn.
 
     Example: roaddata train soloa data/coco runs/soloa --preset light --minutes 15
     """
@@ -50,7 +65,7 @@ def train(
     from roaddata.core.text import read_toml
 
     lengths = ("epochs", "steps", "minutes")
-    changes |= given({key: rest.pop(key) for key in (*lengths, "seed")})
+    changes |= given({key: rest.pop(key) for key in (*lengths, "seed", "copypaste")})
     stored = read_toml(config, dict[str, Any]) if config else {}
     if changes.keys() & lengths:
         stored = {key: value for key, value in stored.items() if key not in lengths}

@@ -12,9 +12,8 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from roaddata.core.errors import BadFile, RoadDataError
-
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-_IMAGENET_STD = (58.395, 57.12, 57.375)
+from roaddata.models.contract import Model, ModelSettings, Positive
+from roaddata.models.layers import normalised
 
 
 class Backbone(nn.Module):
@@ -24,14 +23,9 @@ class Backbone(nn.Module):
     all layers up to C2 are frozen.
     """
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, name: str, weights: str) -> None:
         super().__init__()
         self.name, self.weights, self.frozen = name, weights, weights != "none"
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(_IMAGENET_STD).view(3, 1, 1), persistent=False)
         try:
             self.body = timm.create_model(name, num_classes=0)
             with torch.enable_grad():
@@ -75,8 +69,17 @@ class Backbone(nn.Module):
                 raise BadFile(self.weights, f"not weights for {self.name}: it lacks {missing[0]}")
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        normalised = (images - self.mean) / self.std
-        return self.body.forward_intermediates(normalised, indices=4, intermediates_only=True)
+        x = normalised(images)
+        return self.body.forward_intermediates(x, indices=4, intermediates_only=True)
+
+    def dilate(self, stages: Sequence[int], rate: int) -> None:
+        """Dilate the 3x3 convolutions of these stages' stride-1 blocks. No stride changes."""
+        if not isinstance(self.body, timm.models.ResNet):
+            raise RoadDataError(f"dilation needs a ResNet, not {self.name}; --set dilated=false")
+        for stage in stages:
+            for conv in getattr(self.body, f"layer{stage}")[1:].modules():
+                if isinstance(conv, nn.Conv2d) and conv.kernel_size == (3, 3):
+                    conv.dilation = conv.padding = (rate, rate)
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
@@ -142,17 +145,48 @@ def _speed_up_frozen(resnet: Any) -> None:
 
 
 class Pyramid(nn.Module):
-    """FPN: one map of `width` channels for each of the backbone's, finest first."""
+    """FPN: C2-C5 to maps of `width` channels, from the level `finest` to P5."""
 
-    def __init__(self, in_widths: Sequence[int], width: int) -> None:
+    def __init__(self, in_widths: Sequence[int], width: int, finest: int) -> None:
         super().__init__()
-        self.laterals = nn.ModuleList(nn.Conv2d(inner, width, 1) for inner in in_widths)
-        self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in in_widths)
+        levels = {f"p{level}": in_widths[level - 2] for level in range(finest, 6)}
+        self.laterals = nn.ModuleDict(
+            {p: nn.Conv2d(inner, width, 1) for p, inner in levels.items()}
+        )
+        self.outputs = nn.ModuleDict({p: nn.Conv2d(width, width, 3, padding=1) for p in levels})
         for name, parameter in self.named_parameters():
             (nn.init.zeros_ if name.endswith("bias") else nn.init.xavier_uniform_)(parameter)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        merged = [lateral(level) for lateral, level in zip(self.laterals, maps, strict=True)]
+        used = zip(self.laterals.values(), maps[-len(self.laterals) :], strict=True)
+        merged = [lateral(level) for lateral, level in used]
         for i in reversed(range(len(merged) - 1)):
-            merged[i] = merged[i] + F.interpolate(merged[i + 1], merged[i].shape[-2:])
-        return [output(level) for output, level in zip(self.outputs, merged, strict=True)]
+            merged[i] = merged[i] + F.interpolate(merged[i + 1], scale_factor=2.0)
+        return [output(level) for output, level in zip(self.outputs.values(), merged, strict=True)]
+
+
+class PyramidSettings(ModelSettings, frozen=True):
+    backbone: str = "resnet50.tv_in1k"
+    weights: str = "imagenet"  # or a file, or "none"
+    pyramid_width: Positive = 256
+
+
+class PyramidModel(Model):
+    """A model that starts with a backbone and a pyramid."""
+
+    def __init__(
+        self,
+        settings: PyramidSettings,
+        classes: Sequence[str],
+        semantic_classes: Sequence[str],
+        finest: int = 2,
+    ) -> None:
+        super().__init__(settings, classes, semantic_classes)
+        self.backbone = Backbone(settings.backbone, settings.weights)
+        self.pyramid = Pyramid(self.backbone.widths, settings.pyramid_width, finest)
+
+    def initialise(self) -> None:
+        self.backbone.load_pretrained()
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return list(self.backbone.parameters()) if self.backbone.frozen else []

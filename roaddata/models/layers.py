@@ -9,18 +9,36 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 FOCAL_BIAS = -math.log(99)  # every score starts at 0.01
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
-def conv_gn_relu(in_width: int, width: int, kernel: int = 3) -> nn.Sequential:
-    conv = nn.Conv2d(in_width, width, kernel, padding=kernel // 2, bias=False)
+def normalised(images: Tensor) -> Tensor:
+    """(B, 3, H, W) RGB in 0-255, by ImageNet's mean and deviation."""
+    mean, std = torch.tensor((IMAGENET_MEAN, _IMAGENET_STD), device=images.device)[..., None, None]
+    return (images.float() - mean) / std
+
+
+def conv_gn_relu(in_width: int, width: int, kernel: int = 3, bias: bool = False) -> nn.Sequential:
+    conv = nn.Conv2d(in_width, width, kernel, padding=kernel // 2, bias=bias)
     nn.init.normal_(conv.weight, std=0.01)
+    if conv.bias is not None:
+        nn.init.zeros_(conv.bias)
     # The papers' 32 groups, except in narrow layers, whose tiny groups a CPU cannot vectorise.
     groups = math.gcd(width, 32 if width >= 128 else max(width // 16, 1))
     return nn.Sequential(conv, nn.GroupNorm(groups, width), nn.ReLU(inplace=True))
 
 
-def tower(in_width: int, width: int, depth: int) -> nn.Sequential:
-    return nn.Sequential(*(conv_gn_relu(width if i else in_width, width) for i in range(depth)))
+def tower(in_width: int, width: int, depth: int, bias: bool = False) -> nn.Sequential:
+    blocks = (conv_gn_relu(width if i else in_width, width, bias=bias) for i in range(depth))
+    return nn.Sequential(*blocks)
+
+
+def conv_relu(in_width: int, width: int, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(in_width, width, 3, stride, padding=1)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+    return nn.Sequential(conv, nn.ReLU(inplace=True))
 
 
 def output_conv(in_width: int, width: int, bias: float = 0.0) -> nn.Conv2d:
@@ -31,7 +49,7 @@ def output_conv(in_width: int, width: int, bias: float = 0.0) -> nn.Conv2d:
 
 
 def resize(maps: Tensor, size_hw: Sequence[int]) -> Tensor:
-    if tuple(maps.shape[-2:]) == tuple(size_hw):
+    if not torch.jit.is_tracing() and tuple(maps.shape[-2:]) == tuple(size_hw):
         return maps
     return F.interpolate(maps, tuple(size_hw), mode="bilinear", align_corners=False)
 
@@ -44,6 +62,17 @@ def mean_over_processes(count: Tensor) -> Tensor:
         dist.all_reduce(count)
         count /= dist.get_world_size()
     return count
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Over all processes, and 0 where there is no weight at all."""
+    return (values * weights).sum() / mean_over_processes(weights.sum()).clamp(min=1e-6)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, void: int) -> Tensor:
+    """(B, C, h, w) against (B, h, w) int64, as a mean over the pixels that are not `void`."""
+    entropy = F.cross_entropy(logits.float(), labels, ignore_index=void, reduction="none")
+    return weighted_mean(entropy, labels != void)
 
 
 def full_precision(like: Tensor) -> torch.autocast:

@@ -13,13 +13,13 @@ from torchvision.ops import sigmoid_focal_loss
 
 from roaddata.core.runs import Size
 from roaddata.models.attention import CategoryAttention, JointAttention
-from roaddata.models.backbone import Backbone, Pyramid
+from roaddata.models.backbone import PyramidModel, PyramidSettings
 from roaddata.models.contract import (
     MASK_STRIDE,
     Batch,
-    Model,
-    ModelSettings,
+    Five,
     Needs,
+    Objects,
     Positive,
     Prediction,
     Share,
@@ -35,19 +35,15 @@ from roaddata.models.layers import (
 )
 from roaddata.models.solo_grid import Grid, matrix_nms
 
-Five = tuple[Positive, Positive, Positive, Positive, Positive]  # one for each of P2-P6
 _MOST_CANDIDATES = 500
 
 
-class SoloSettings(ModelSettings, frozen=True):
-    backbone: str = "resnet50.tv_in1k"
-    weights: str = "imagenet"  # or a file, or "none"
-    pyramid_width: Positive = 256
+class SoloSettings(PyramidSettings, frozen=True):
     tower_width: Positive = 512
     tower_depth: Positive = 4
     mask_width: Positive = 128
     kernel_width: Positive = 256
-    grids: Five = (40, 36, 24, 16, 12)
+    grids: Five = (40, 36, 24, 16, 12)  # P2-P6
     # The root of the box area, in input pixels, of the objects that each level takes.
     smallest: Five = (1, 48, 96, 192, 384)
     largest: Five = (96, 192, 384, 768, 2048)
@@ -60,6 +56,10 @@ class SoloSettings(ModelSettings, frozen=True):
     most_masks: Positive | None = None  # per frame in the loss, spread evenly over its objects
     score_threshold: Share = 0.1
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(objects=True, masks=True)
+
 
 class SoloOutputs(NamedTuple):
     logits: Tensor  # (B, G, K)
@@ -67,10 +67,9 @@ class SoloOutputs(NamedTuple):
     features: Tensor  # (B, E, H/4, W/4)
 
 
-class Solo(Model):
+class Solo(PyramidModel):
     Settings = SoloSettings
     settings: SoloSettings
-    needs = Needs(objects=True, masks=True)
 
     def __init__(
         self, settings: SoloSettings, classes: Sequence[str], semantic_classes: Sequence[str]
@@ -78,8 +77,6 @@ class Solo(Model):
         super().__init__(settings, classes, ())
         s, width = settings, settings.pyramid_width
         self.grid = Grid(s.grids, s.smallest, s.largest, s.typical)
-        self.backbone = Backbone(s.backbone, s.weights)
-        self.pyramid = Pyramid(self.backbone.widths, width)
         self.category_tower = tower(width, s.tower_width, s.tower_depth)
         self.category_out = output_conv(s.tower_width, len(classes), FOCAL_BIAS)
         self.kernel_tower = tower(width + 2, s.tower_width, s.tower_depth)
@@ -92,11 +89,12 @@ class Solo(Model):
         self.joint = nn.ModuleList(JointAttention(width, s.attention, s.residual) for _ in range(4))
         self.attention = None if s.fusion == "none" else CategoryAttention(s.tower_width, width)
 
-    def initialise(self) -> None:
-        self.backbone.load_pretrained()
+    @staticmethod
+    def class_layers(classes: Sequence[str], _: Sequence[str]) -> dict[str, Sequence[str]]:
+        return {"category_out": classes}
 
-    def pretrained_parameters(self) -> list[nn.Parameter]:
-        return list(self.backbone.parameters()) if self.backbone.frozen else []
+    def inner_maps(self, images: Tensor) -> dict[str, Tensor]:
+        return {"features": self(images).features}
 
     def forward(self, images: Tensor) -> SoloOutputs:
         levels = self.pyramid(self.backbone(images))  # P2-P5
@@ -181,9 +179,13 @@ class Solo(Model):
         return losses | ({"mask_focal": torch.cat(focal).sum() / sampled} if focal else {})
 
     def predict(self, images: Tensor, sizes_hw: Sequence[Size], limit: int) -> list[Prediction]:
-        return [self.decode(*frame, limit) for frame in zip(*self(images), strict=True)]
+        logits, kernels, features = self(images)
+        return [
+            Prediction(self.decode(logits[i], kernels[i], features[i], limit))
+            for i in range(len(sizes_hw))
+        ]
 
-    def decode(self, logits: Tensor, kernels: Tensor, features: Tensor, limit: int) -> Prediction:
+    def decode(self, logits: Tensor, kernels: Tensor, features: Tensor, limit: int) -> Objects:
         """One frame's outputs to its objects."""
         scores = self.grid.local_maxima(logits.float().sigmoid())  # (G, K)
         most = max(_MOST_CANDIDATES, 5 * limit)
@@ -204,9 +206,10 @@ class Solo(Model):
             scores = scores[order] * matrix_nms(inside[order], labels[order])
         best = scores.argsort(descending=True, stable=True)[:limit]
         best = best[scores[best] >= self.settings.score_threshold / 2]
-        height, width = (MASK_STRIDE * side for side in features.shape[1:])
-        extents = scores.new_tensor([0, 0, width, height]).expand(len(best), 4)
-        return Prediction(labels[order[best]], scores[best], masks[order[best]], extents)
+        ones = torch.ones_like(scores[best])
+        sides = (0, 0, features.shape[2], features.shape[1])
+        extents = torch.stack([ones * side * MASK_STRIDE for side in sides], dim=1)
+        return Objects(labels[order[best]], scores[best], masks[order[best]], extents)
 
 
 def _with_coordinates(maps: Tensor, made_at_hw: Sequence[int]) -> Tensor:

@@ -13,7 +13,7 @@ from roaddata.core.output import replace_file
 from roaddata.core.text import parse_json
 from roaddata.models import MODELS, Model
 from roaddata.models.contract import ModelSettings
-from roaddata.training.settings import Recipe
+from roaddata.training.settings import Recipe, model_settings
 
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"  # of a finished run
@@ -32,10 +32,11 @@ class Plan(msgspec.Struct, frozen=True):
     semantic_classes: tuple[str, ...]
     data: str  # the training split's fingerprint
     steps: int
+    init: str | None = None  # the fingerprint of the weights that it starts from
 
     @property
     def model_settings(self) -> ModelSettings:
-        return msgspec.convert(self.settings, MODELS[self.model][0].Settings)
+        return model_settings(self.model, self.settings)
 
     def construct(self) -> Model:
         """The network, without its weights."""
@@ -81,11 +82,23 @@ def find(run: Path) -> Path | None:
     return next((run / name for name in (WEIGHTS, STATE) if (run / name).is_file()), None)
 
 
-def load_model(run: Path) -> tuple[Checkpoint, Model]:
-    """From a run's folder, or from one of its safetensors files."""
-    path = run if run.is_file() else find(run)
-    if path is None:
+def weights_of(run: Path) -> Path:
+    """Of a run's folder, or of one of its safetensors files."""
+    if (path := run if run.is_file() else find(run)) is None:
         raise RoadDataError(f"{run} is not a run: it holds no {WEIGHTS}")
+    return path
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return "roaddata" in (file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False
+
+
+def load_model(run: Path) -> tuple[Checkpoint, Model]:
+    path = weights_of(run)
     checkpoint, tensors = load(path)
     try:
         model = checkpoint.plan.construct()

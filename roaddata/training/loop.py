@@ -1,13 +1,11 @@
 """One trainer for every model."""
 
-import copy
 import math
 import statistics
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,22 +15,20 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from roaddata.converters.reading import Data, load
+from roaddata.converters.reading import Data
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import claimed, read_record, seal
-from roaddata.core.parallel import usable_cores
-from roaddata.core.selection import usual_classes
 from roaddata.metrics.ap import Scores
-from roaddata.models import MODELS
 from roaddata.training import checkpoint, run_folder
-from roaddata.training.checkpoint import STATE, WEIGHTS, Checkpoint, Plan
+from roaddata.training.checkpoint import STATE, WEIGHTS, Checkpoint
 from roaddata.training.device import choose_device
 from roaddata.training.evaluation import score_model
-from roaddata.training.learner import Learner, rate_factor
-from roaddata.training.loader import Batches, inspect
+from roaddata.training.inspection import inspect
+from roaddata.training.learner import Learner, schedule
+from roaddata.training.loader import Batches
+from roaddata.training.planning import Init, Setup, loader_workers, time_step
 from roaddata.training.predictor import Predictor
-from roaddata.training.settings import resolve
 
 LOG_STEPS = 10
 SAVE_SECONDS = 60.0
@@ -45,7 +41,8 @@ def train(
     data: Data,
     run: str | PathLike[str],
     *,
-    preset: str = "standard",
+    preset: str | None = None,
+    init: Init = None,
     device: str | None = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -53,50 +50,76 @@ def train(
 ) -> dict[str, Any]:
     """Train on the `train` split of `data` into the folder `run`, or resume it there.
 
-    `changes` are fields of the recipe, such as `steps`, or of the model's settings. Returns the
-    run's summary, with the scores of its last step on `val`.
+    `preset` defaults to that of the run `init`, or else to "standard". `changes` are fields of
+    the recipe, such as `steps`, or of the model's settings. Returns the run's summary, with the
+    scores of its last step on `val`.
     """
-    began, run = time.monotonic(), Path(run).resolve()
-    settings, recipe = resolve(model, preset, changes)
-    chosen_device, needs = choose_device(device), MODELS[model][0].needs
-    dataset = usual_classes(load(data), "five")
-    with claimed(run, dataset.sources) as scratch:
-        frames = inspect(dataset.split("train"), workers or None)
-        if needs.objects and not frames.objects:
-            raise RoadDataError(
-                f"{model} learns from object masks; {dataset.name} has none in train"
-            )
-        held_out = None
-        if recipe.validations and "val" in dataset.splits:
-            held_out = inspect(dataset.split("val"), workers or None).dataset
-        elif recipe.validations:
-            _say("There is no val split, so no validation. `roaddata split DATA OUT` makes one.")
-        steps = recipe.steps_for(len(frames.dataset))
-        plan = Plan(model, preset, settings, recipe, dataset.classes, (), frames.fingerprint, steps)
+    began, run, chosen = time.monotonic(), Path(run).resolve(), choose_device(device)
+    setup = Setup.of(model, data, preset, init, changes, workers or None)
+    plan, recipe, dataset = setup.plan, setup.plan.recipe, setup.dataset
+    with claimed(run, (*dataset.sources, *([Path(init)] if init else []))) as scratch:
         earlier = run_folder.earlier_state(run, plan, overwrite)
         if earlier and run_folder.is_finished(run):
             _say(f"{run} is already finished.")
             return _without_listing(read_record(run))
+        held_out = None
+        if recipe.validations and "val" in dataset.splits:
+            held_out = inspect(dataset.split("val"), workers or None, bool(plan.semantic_classes))
+        elif recipe.validations:
+            _say("There is no val split, so no validation. `roaddata split DATA OUT` makes one.")
 
-        torch.manual_seed(recipe.seed)
-        network = plan.construct()
-        if not earlier:
-            network.initialise()
-        if workers is None:  # on a CPU, the network needs nearly all of the cores itself
-            cores = usable_cores()
-            workers = cores // 8 if chosen_device.type == "cpu" else min(cores - 1, 12)
-        learner = Learner(network, recipe, chosen_device)
-        job = _Job(run, learner, Batches(frames, recipe, network.needs), held_out, workers)
+        network = setup.network()
+        afresh = setup.initialise(network) if setup.donor or not earlier else None
+        for kind, names in (afresh or {}).items():
+            _say(f"{kind.replace('_', ' ')}, not in {init}: {', '.join(names) or 'none'}")
+        job = _Job(
+            run,
+            Learner(network, recipe, chosen),
+            setup.batches(workers or None),
+            held_out.dataset if held_out else None,
+            loader_workers(chosen) if workers is None else workers,
+        )
         if earlier:
             at = earlier[0]
-            learner.restore(earlier[1])
+            job.learner.restore(earlier[1], at.step, at.plan.steps)
             _say(f"Resuming at step {at.step} of {at.plan.steps}.")
         else:
             if recipe.minutes:
                 plan = msgspec.structs.replace(plan, steps=job.steps_within(recipe.minutes, began))
             at = Checkpoint(plan, 0, time.monotonic() - began)
-            run_folder.start(run, scratch, at, learner.state())
-        return job.finish(job.fit(at), dataset)
+            run_folder.start(run, scratch, at, job.learner.state())
+        try:
+            at = job.fit(at)
+        except RuntimeError as error:
+            if "DataLoader worker (pid" not in str(error):  # raised wherever this process is
+                raise
+            raise RoadDataError(
+                "a loader process died; if memory ran out, lower --workers, and run this again"
+            ) from error
+        return job.finish(at, dataset, afresh and {"from": str(init), **afresh})
+
+
+def steps_of(
+    model: str, data: Data, *, preset: str | None = None, init: Init = None, **changes: Any
+) -> int:
+    """How many steps `train` would take, unless it is given `minutes`."""
+    return Setup.of(model, data, preset, init, changes).plan.steps
+
+
+def seconds_per_step(
+    model: str,
+    data: Data,
+    *,
+    preset: str | None = None,
+    init: Init = None,
+    device: str | None = None,
+    **changes: Any,
+) -> float:
+    """How long a step of `train` takes here, from a few seconds of it."""
+    setup, chosen = Setup.of(model, data, preset, init, changes), choose_device(device)
+    learner = Learner(setup.network(), setup.plan.recipe, chosen)
+    setup.initialise(learner.model)
+    return time_step(learner, setup.batches(), loader_workers(chosen), patience=3)
 
 
 @dataclass
@@ -108,19 +131,12 @@ class _Job:
     workers: int
 
     def steps_within(self, minutes: float, began: float) -> int:
-        """Time a few steps of a throw-away copy, and leave room for validation and saving."""
-        trial = Learner(copy.deepcopy(self.learner.model), self.learner.recipe, self.learner.device)
-        marks = [time.monotonic()]
-        for batch in self.batches.stream(range(10**6), self.workers, trial.device):
-            for loss in trial.step(batch, len(marks), 10**6).values():
-                loss.item()  # waits for the device
-            marks.append(time.monotonic())
-            if len(marks) > 4 and marks[-1] - marks[2] > min(minutes * 0.6, 20):
-                break
-        each = statistics.mean(b - a for a, b in pairwise(marks[2:]))
+        """Leaves room for validation and saving."""
+        recipe = self.learner.recipe
+        each = time_step(self.learner, self.batches, self.workers, min(minutes * 0.6, 20))
         frames = len(self.held_out or ())
-        frames += min(frames, _QUICK_VALIDATION_FRAMES) * (trial.recipe.validations - 1)
-        validating = frames * each / trial.recipe.batch_size / 2  # a prediction is half a step
+        frames += min(frames, _QUICK_VALIDATION_FRAMES) * (recipe.validations - 1)
+        validating = frames * each / recipe.batch_size / 2  # a prediction is half a step
         seconds = 60 * minutes - (time.monotonic() - began) - validating
         return max(int(0.99 * max(seconds, 15 * minutes) / each), 1)
 
@@ -145,7 +161,7 @@ class _Job:
                     continue
                 at = Checkpoint(plan, step, time.monotonic() - origin)
                 losses, pending = self._mean_losses(pending, step, saved.step), []
-                rate = recipe.learning_rate * rate_factor(recipe, step - 1, plan.steps)
+                _, rate = schedule(recipe, step - 1, plan.steps)
                 row = {"step": step, "seconds": round(at.seconds, 1), "learning_rate": rate}
                 run_folder.log(self.run, row | {"loss": sum(losses.values()), "losses": losses})
                 shown |= {name: f"{value:.3f}" for name, value in losses.items()}
@@ -198,14 +214,16 @@ class _Job:
         run_folder.log(self.run, {"step": at.step, "val": scores})
         return scores
 
-    def finish(self, at: Checkpoint, dataset: Dataset) -> dict[str, Any]:
+    def finish(self, at: Checkpoint, dataset: Dataset, init: object) -> dict[str, Any]:
         started = time.monotonic()
         summary = {
             "model": at.plan.model,
             "preset": at.plan.preset,
             "sources": [str(source) for source in dataset.sources],
             "classes": at.plan.classes,
-            "frames": len(self.batches.dataset),
+            "semantic_classes": at.plan.semantic_classes,
+            "init": init,
+            "frames": len(self.batches.frames),
             "steps": at.step,
             "parameters": sum(parameter.numel() for parameter in self.learner.model.parameters()),
             "device": str(self.learner.device),

@@ -2,32 +2,39 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 
-from roaddata.augment.geometry import fitted_size, resize_photo
+from roaddata.augment.geometry import resize_photo
 from roaddata.core.errors import RoadDataError
-from roaddata.core.images import Photo
-from roaddata.core.runs import Array, Mask, Size
+from roaddata.core.images import LabelMap, Photo
+from roaddata.core.runs import Array, Size, masks_of
 from roaddata.core.scene import Instance, Scene
 from roaddata.models import Model, Prediction
+from roaddata.models.contract import Objects, Segments
 from roaddata.training import checkpoint
 from roaddata.training.checkpoint import Checkpoint
 from roaddata.training.device import autocast, choose_device, choose_precision
 from roaddata.training.loader import padded_size, stack_photos
+from roaddata.training.pixels import paste_mask, winners
 
 PhotoLike = Photo | Array | str | PathLike[str]
 
 
-class Predictor:
-    """`Predictor(run)(photo)` gives a `Scene` whose objects have scores, best first.
+@dataclass(frozen=True)
+class Predicted(Scene):
+    """`objects` have scores, best first. A panoptic model also fuses them with `semantic`."""
 
-    A photo is a path or an (H, W, 3) uint8 RGB array.
-    """
+    panoptic: Scene | None = None
+
+
+class Predictor:
+    """`Predictor(run)(photo)`, where a photo is a path or an (H, W, 3) uint8 RGB array."""
 
     def __init__(
         self,
@@ -39,26 +46,36 @@ class Predictor:
     ) -> None:
         self.checkpoint, model = run if isinstance(run, tuple) else checkpoint.load_model(Path(run))
         self.device, self.max_detections = choose_device(device), max_detections
-        self.model = model.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.model = model.for_inference().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.recipe = self.checkpoint.plan.recipe
         self.dtype = choose_precision(self.device, self.recipe.precision)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else 8)
+        self._legend = dict(enumerate(model.semantic_classes))
 
-    def __call__(self, photo: PhotoLike) -> Scene:
+    def __call__(self, photo: PhotoLike) -> Predicted:
         return next(self.stream([photo]))
 
-    def stream(self, photos: Iterable[PhotoLike]) -> Iterator[Scene]:
+    def stream(self, photos: Iterable[PhotoLike]) -> Iterator[Predicted]:
         """A scene for each photo, in order. Only photos that pad alike share a batch."""
-        prepared = map(self._prepared, map(_as_photo, photos))
+        prepared = map(self._prepared, map(as_photo, photos))
         for _, alike in itertools.groupby(prepared, lambda pair: padded_size(pair[1].shape[:2])):
             while batch := list(itertools.islice(alike, self.batch_size)):
                 predictions = self._predict([scaled for _, scaled in batch])
                 for (photo, scaled), prediction in zip(batch, predictions, strict=True):
                     yield self._scene(photo, scaled.shape[:2], prediction)
 
+    @torch.no_grad()
+    def inner_maps(self, photo: PhotoLike) -> dict[str, Array]:
+        """The (channels, h, w) maps at stride 4 that the model's paper has pictures of."""
+        scaled = self._prepared(as_photo(photo))[1]
+        images = stack_photos([scaled], padded_size(scaled.shape)).to(self.device)
+        with autocast(self.device, self.dtype):
+            maps = self.model.inner_maps(images)
+        shown = np.s_[0, :, : -(-scaled.shape[0] // 4), : -(-scaled.shape[1] // 4)]
+        return {name: planes[shown].float().cpu().numpy() for name, planes in maps.items()}
+
     def _prepared(self, photo: Photo) -> tuple[Photo, Array]:
-        size_hw = fitted_size(photo.header.size_hw, self.recipe.short_side, self.recipe.long_side)
-        return photo, resize_photo(photo.pixels, size_hw)
+        return photo, resize_photo(photo.pixels, self.recipe.fitted(photo.header.size_hw))
 
     @torch.no_grad()
     def _predict(self, photos: Sequence[Array]) -> list[Prediction]:
@@ -68,45 +85,55 @@ class Predictor:
             predictions = self.model.predict(images, sizes, self.max_detections)
         return [prediction.apply(torch.Tensor.cpu) for prediction in predictions]
 
-    def _scene(self, photo: Photo, scaled_hw: Size, prediction: Prediction) -> Scene:
+    def _scene(self, photo: Photo, scaled_hw: Size, prediction: Prediction) -> Predicted:
         size_hw = photo.header.size_hw
-        factors = np.tile(np.divide(size_hw, scaled_hw)[::-1], 2)
-        extents = prediction.extents_xyxy.numpy() * factors
-        objects = []
-        for i, probabilities in enumerate(prediction.masks.numpy()):
-            if (mask := paste_mask(probabilities, extents[i], size_hw)).area:
-                label = self.model.classes[prediction.labels[i]]
-                objects.append(Instance.of(label, mask, score=float(prediction.scores[i])))
-        return Scene(size_hw, objects, photo)
+        factors_hw = np.divide(size_hw, scaled_hw)
+        extent_hw = factors_hw * padded_size(scaled_hw)
+        objects, semantic, panoptic = [], None, None
+        if prediction.objects:
+            objects = instances(prediction.objects, self.model.classes, factors_hw, size_hw)
+        if prediction.semantic is not None:
+            labels = partial(winners, prediction.semantic.numpy(), extent_hw, size_hw)
+            semantic = LabelMap(self._legend, labels)
+        if prediction.panoptic:
+            panoptic = self._fused(prediction.panoptic, extent_hw, photo)
+        return Predicted(size_hw, objects, photo, semantic, panoptic=panoptic)
+
+    def _fused(self, segments: Segments, extent_hw: Array, photo: Photo) -> Scene:
+        ids = winners(segments.logits.numpy(), extent_hw, photo.header.size_hw)
+        classes, scores = segments.classes.numpy().astype(np.uint8), segments.scores.tolist()
+        objects = [
+            Instance.of(self._legend[classes[i]], mask, score=scores[i])
+            for i, mask in masks_of(ids, lowest=0).items()
+            if scores[i]
+        ]
+        return Scene(ids.shape, objects, photo, LabelMap.from_array(classes[ids], self._legend))
 
 
-def _as_photo(photo: PhotoLike) -> Photo:
+def instances(
+    found: Objects, classes: Sequence[str], factors_hw: Array, size_hw: Size
+) -> list[Instance]:
+    """A network's objects in a frame that is `factors_hw` times the size of its input."""
+    extents = found.extents_xyxy.numpy() * np.tile(factors_hw[::-1], 2)
+    objects = []
+    for i in found.scores.argsort(descending=True, stable=True).tolist():
+        mask = paste_mask(found.masks[i].numpy(), extents[i], size_hw)
+        if not (area := mask.area):
+            continue
+        box, attributes = mask.box, None
+        if found.box_scores is not None:
+            x0, y0, x1, y1 = extents[i].round(2).tolist()
+            box = x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)
+            if found.box_scores[i] != found.scores[i]:
+                attributes = {"box_score": float(found.box_scores[i])}
+        label, score = classes[found.labels[i]], float(found.scores[i])
+        objects.append(Instance(label, mask, box, area, False, score, attributes))
+    return objects
+
+
+def as_photo(photo: PhotoLike) -> Photo:
     if isinstance(photo, np.ndarray):
         if photo.ndim != 3 or photo.shape[2] != 3 or photo.dtype != np.uint8 or not photo.size:
             raise RoadDataError(f"a photo is (H, W, 3) uint8, not {photo.shape} {photo.dtype}")
         return Photo.from_array(photo)
     return photo if isinstance(photo, Photo) else Photo(Path(photo))
-
-
-def paste_mask(probabilities: Array, extent_xyxy: Array, size_hw: Size) -> Mask:
-    """Stretch (h, w) probabilities over their extent in a frame, and cut them at one half.
-
-    Only the window that can pass the cut is resampled.
-    """
-    x, y, width, height = cv2.boundingRect((probabilities > 0.5).view(np.uint8))
-    origin, end = extent_xyxy[:2], extent_xyxy[2:]
-    cell = (end - origin) / probabilities.shape[::-1]
-    low = np.maximum(origin + cell * (x - 0.5, y - 0.5), origin).round().clip(0).astype(int)
-    high = np.minimum(origin + cell * (x + width + 0.5, y + height + 0.5), end).round()
-    extent_wh = np.minimum(high, size_hw[::-1]).astype(int) - low
-    if not width or extent_wh.min() < 1:
-        return Mask.union([], size_hw)
-    start = (low + 0.5 - origin) / cell - 0.5  # of the window's first pixel, in cells
-    window = cv2.warpAffine(
-        probabilities,
-        np.array([[1 / cell[0], 0, start[0]], [0, 1 / cell[1], start[1]]]),
-        extent_wh.tolist(),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    return Mask.from_array(window > 0.5, size_hw, (int(low[0]), int(low[1])))

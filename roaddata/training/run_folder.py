@@ -38,7 +38,8 @@ def earlier_state(
 def _differences(earlier: Plan, asked: Plan) -> list[str]:
     def flat(plan: Plan) -> dict[str, Any]:
         settings = msgspec.structs.asdict(plan.model_settings)
-        return {"classes": plan.classes, **settings, **msgspec.structs.asdict(plan.recipe)}
+        classes = (*plan.classes, *plan.semantic_classes)
+        return {"classes": classes, **settings, **msgspec.structs.asdict(plan.recipe)}
 
     if earlier.model != asked.model:
         return [f"its model is {earlier.model}"]
@@ -46,6 +47,7 @@ def _differences(earlier: Plan, asked: Plan) -> list[str]:
     found = [
         f"its {key} is {before[key]}, not {now[key]}" for key in now if before[key] != now[key]
     ]
+    found += ["it started from other weights"] * (earlier.init != asked.init)
     return found + ["its training data differs"] * (earlier.data != asked.data)
 
 

@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from roaddata.core.errors import RoadDataError
+from roaddata.core.runs import Size
 from roaddata.models import MODELS
-from roaddata.models.contract import Positive, Share
+from roaddata.models.contract import ModelSettings, Positive, Share
 
 Amount = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(ge=32, le=8192)]
+PRESETS = ("standard", "light", "paper")
 _LENGTHS = ("epochs", "steps", "minutes")
 
 
@@ -34,17 +36,30 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     weight_decay: Share = 0.05
     warmup_steps: Count = 100
     drops_at: tuple[Share, ...] | None = None
+    sgd_from: Share | None = None
+    sgd_rate: Amount = 0.01
     clip_norm: Amount = 35.0
     short_side: Side = 800
     long_side: Side = 1333
+    enlarge: bool = True
     scale: tuple[Amount, Amount] = (1.0, 1.0)
     crop: Literal["none", "typical"] | tuple[Side, Side] = "typical"
+    tiled: Share = 0.0
+    gamma: Annotated[float, msgspec.Meta(ge=1, le=10)] = 1.0
+    copypaste: Literal["none", "plain", "matched"] = "none"
+    fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     validations: Count = 4
 
     def __post_init__(self) -> None:
         if not self.scale[0] <= self.scale[1] <= 8:
             raise ValueError("scale must be [lowest, highest], and at most 8")
+
+    def fitted(self, size_hw: Size, scale: float = 1.0) -> Size:
+        """The size at which the network sees a photo: the largest within both sides."""
+        factor = min(self.short_side / min(size_hw), self.long_side / max(size_hw))
+        factor = scale * (factor if self.enlarge else min(factor, 1))
+        return max(round(size_hw[0] * factor), 1), max(round(size_hw[1] * factor), 1)
 
     def steps_for(self, frames: int) -> int:
         if self.steps:
@@ -77,10 +92,14 @@ def resolve(model: str, preset: str, changes: Mapping[str, Any]) -> tuple[dict[s
     return msgspec.json.decode(msgspec.json.encode(settings)), _checked(values, Recipe)
 
 
+def model_settings(model: str, settings: Mapping[str, Any]) -> ModelSettings:
+    return msgspec.convert(settings, MODELS[model][0].Settings)
+
+
 def _preset(model: str, preset: str) -> dict[str, Any]:
+    if preset not in PRESETS:
+        raise RoadDataError(f"unknown preset {preset!r}; the presets are {', '.join(PRESETS)}")
     table = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))[model]
-    if "like" not in table and preset not in table:
-        raise RoadDataError(f"unknown preset {preset!r}; the presets are {', '.join(table)}")
     return (_preset(table["like"], preset) if "like" in table else {}) | table.get(preset, {})
 
 
