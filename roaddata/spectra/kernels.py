@@ -1,0 +1,148 @@
+"""The compiled loops. They see instances only as runs along rows, so background costs nothing.
+
+A run is a row of (y, first x, last x, instance) in an (R, 4) int64 array. A field is (2, H, W).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from roaddata.core.runs import Array
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return numba.njit(function, **options)
+
+
+@_compiled
+def _envelope(points: Array, sign: int, y: int, first: int, last: int, pieces: Array) -> int:
+    """Cut x = first..last of row y into pieces that share their nearest of the (N, 2) `points`.
+
+    With `sign` -1 it is their farthest. Points come by rising sign * x. Fills `pieces` with rows
+    of (first x, point's x, point's y, cost), then one with last + 1, and returns their number.
+    """
+    # Less the x² that all share, a point's squared distance is a line in x: cost - 2 px x.
+    top = -1
+    for i in range(len(points)):
+        px, py = points[i, 0], points[i, 1]
+        cost, begin = sign * (px * px + (py - y) * (py - y)), first
+        while top >= 0:
+            qx, qy = pieces[top, 1], pieces[top, 2]
+            loses_ties = (py > qy) | ((py == qy) & (px > qx))
+            # The new point wins wherever step * x >= gap.
+            step, gap = 2 * sign * (px - qx), cost - pieces[top, 3] + loses_ties
+            if step * pieces[top, 0] < gap:
+                begin = last + 1 if step * last < gap else (gap + step - 1) // step
+                break
+            top -= 1
+        if begin <= last:
+            top += 1
+            pieces[top, 0], pieces[top, 1], pieces[top, 2], pieces[top, 3] = begin, px, py, cost
+    pieces[top + 1, 0] = last + 1
+    return top + 1
+
+
+@_compiled
+def _point_at(field: Array, y: int, first: int, last: int, pieces: Array, piece: int) -> int:
+    """Write one run's vectors, starting the search at `piece`. Returns the last piece used."""
+    for x in range(first, last + 1):
+        while pieces[piece + 1, 0] <= x:
+            piece += 1
+        field[0, y, x], field[1, y, x] = pieces[piece, 1] - x, pieces[piece, 2] - y
+    return piece
+
+
+@_compiled
+def fill_nearest(field: Array, runs: Array, changes: Array) -> None:
+    """`runs` are in reading order. `changes` is (H + 1, W): whether row y differs from y - 1.
+
+    The nearest edge pixel of each column comes first, then the best column of each run. No
+    other column can win, since the run's own ends are edge pixels and are nearer.
+    """
+    width = field.shape[2]
+    edge_y = np.zeros(width, np.int64)
+    for i in range(len(runs)):
+        y, first, last = runs[i, 0], runs[i, 1], runs[i, 2]
+        edge_y[first] = edge_y[last] = y
+        for x in range(first, last + 1):
+            if changes[y, x] | changes[y + 1, x]:
+                edge_y[x] = y
+            field[1, y, x] = edge_y[x]
+    points, pieces = np.empty((width, 2), np.int64), np.empty((width + 1, 4), np.int64)
+    for i in range(len(runs) - 1, -1, -1):
+        y, first, last = runs[i, 0], runs[i, 1], runs[i, 2]
+        for x in range(first, last + 1):
+            above = field[1, y, x]
+            if above == y:
+                edge_y[x] = y
+            points[x, 0], points[x, 1] = x, above if y - above <= edge_y[x] - y else edge_y[x]
+        _envelope(points[first : last + 1], np.int64(1), y, first, last, pieces)
+        _point_at(field, y, first, last, pieces, np.int64(0))
+
+
+@_compiled
+def _hull(runs: Array, corners: Array) -> Array:
+    """The convex hull of runs in reading order, by falling x, in the buffer `corners`."""
+    count, ends = 0, 2 * len(runs)
+    for side in range(2):  # Andrew's monotone chain, down and then up
+        base = count
+        for i in range(ends):
+            end = ends - 1 - i if side else i
+            x, y = runs[end // 2, 1 + end % 2], runs[end // 2, 0]
+            while count - base > 1:
+                ax, ay = corners[count - 2, 0], corners[count - 2, 1]
+                bx, by = corners[count - 1, 0], corners[count - 1, 1]
+                if (bx - ax) * (y - ay) < (by - ay) * (x - ax):
+                    break
+                count -= 1
+            corners[count, 0], corners[count, 1] = x, y
+            count += 1
+    for i in range(1, count):  # corners are few, and a library sort triples the time to compile
+        x, y, at = corners[i, 0], corners[i, 1], i
+        while at and corners[at - 1, 0] < x:
+            corners[at, 0], corners[at, 1] = corners[at - 1, 0], corners[at - 1, 1]
+            at -= 1
+        corners[at, 0], corners[at, 1] = x, y
+    return corners[:count]
+
+
+@_compiled
+def fill_farthest(field: Array, runs: Array, bounds: Array) -> None:
+    """Instance i has runs[bounds[i] : bounds[i + 1]]. Only a corner of its hull can be farthest."""
+    room = 4 * field.shape[1] + 4  # each chain keeps two points of a row at most
+    corners, pieces = np.empty((room, 2), np.int64), np.empty((room, 4), np.int64)
+    for instance in range(len(bounds) - 1):
+        own = runs[bounds[instance] : bounds[instance + 1]]
+        hull, piece = _hull(own, corners), np.int64(0)
+        for i in range(len(own)):
+            y, first, last = own[i, 0], own[i, 1], own[i, 2]
+            if i == 0 or y != own[i - 1, 0]:
+                _envelope(hull, np.int64(-1), y, first, field.shape[2] - 1, pieces)
+                piece = np.int64(0)
+            piece = _point_at(field, y, first, last, pieces, piece)
+
+
+@_compiled
+def paint(planes: Array, runs: Array, values: Array) -> None:
+    """Give each instance's pixels in the (C, H, W) `planes` its row of the (N, C) `values`."""
+    for channel in range(len(planes)):
+        for i in range(len(runs)):
+            y, value = runs[i, 0], values[runs[i, 3], channel]
+            for x in range(runs[i, 1], runs[i, 2] + 1):
+                planes[channel, y, x] = value
+
+
+@_compiled
+def divide(planes: Array, field: Array, runs: Array, sizes_wh: Array) -> None:
+    """Write each instance's vectors over its width and height into the (2, H, W) `planes`."""
+    for axis in range(2):
+        for i in range(len(runs)):
+            y, side = runs[i, 0], sizes_wh[runs[i, 3], axis]
+            for x in range(runs[i, 1], runs[i, 2] + 1):
+                planes[axis, y, x] = field[axis, y, x] / side
