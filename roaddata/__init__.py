@@ -20,7 +20,7 @@ _HOMES = {
     "train": "training.loop",
     "Predictor": "training.predictor",
 }
-_PACKAGES = ("augment", "metrics", "models")
+_PACKAGES = ("augment", "metrics", "models", "report", "spectra")
 __all__ = [*_HOMES, *_PACKAGES]
 
 
