@@ -44,8 +44,10 @@ def settings(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
 
 def load_options(options: dict[str, Any]) -> dict[str, Any]:
     """Take those of `reading` out of a command's options."""
+    general = ("classes", "rename", "clear_crowds", "components")
     return {
-        key: options.pop(key) for key in ("classes", "rename", "clear_crowds", "coarse", "encoding")
+        key: options.pop(key)
+        for key in (*general, "coarse", "encoding", "instance_masks", "ungrouped")
     }
 
 
@@ -78,10 +80,13 @@ reading = together(
         help="Rename or join classes. OLD may hold *; an empty NEW drops the class.",
     ),
     click.option("--clear-crowds", is_flag=True, help="Read crowd regions as ordinary objects."),
-    click.option("--coarse", is_flag=True, help="Cityscapes: read gtCoarse, not gtFine."),
     click.option(
-        "--encoding", help="labelme: the encoding of files that are not UTF-8, such as gbk."
+        "--components", metavar="A,B", help="Make objects of these semantic classes' regions."
     ),
+    click.option("--coarse", is_flag=True, help="Cityscapes: read gtCoarse, not gtFine."),
+    click.option("--encoding", help="labelme, VOC: the label files' encoding, such as gbk."),
+    click.option("--instance-masks", is_flag=True, help="masks: values are objects, not classes."),
+    click.option("--ungrouped", is_flag=True, help="CamVid: keep all the colour labels' classes."),
 )
 writing = together(
     click.option(

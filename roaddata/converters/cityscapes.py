@@ -92,7 +92,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
 
 
 def _scene(files: Mapping[str, Path], path: Path | None, split: str, has_objects: bool) -> Scene:
-    photo = path and Photo(path)
+    photo = Photo(path) if path else None
     by_kind = {kind.partition("_")[2]: file for kind, file in files.items()}
     if photo and not files:
         return Scene(photo.header.size_hw, photo=photo, labelled=False)

@@ -63,7 +63,7 @@ def outline(ids: Array) -> bytes:
     """
     import cv2
 
-    found = []
+    found: list[tuple[float, int, _Object]] = []
     for value, mask in masks_of(ids, lowest=0).items():
         patch, (rows, columns) = mask.patch()
         contours, _ = cv2.findContours(
@@ -78,4 +78,4 @@ def outline(ids: Array) -> bytes:
         for ring in [bridge(rings[0], rings[1:])] if value >= 1000 else rings:
             points = ring.tolist() * (3 if len(ring) < 3 else 1)
             found.append((-cv2.contourArea(ring), len(found), _Object(name, points)))
-    return msgspec.json.encode(_File(*ids.shape, [item for *_, item in sorted(found)]))
+    return msgspec.json.encode(_File(len(ids), ids.shape[1], [item for *_, item in sorted(found)]))

@@ -1,5 +1,6 @@
 """COCO instances: one JSON file for each split."""
 
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,15 +19,16 @@ from roaddata.converters.coco_index import (
     frame_of,
     image_of,
     index_of,
+    is_labelme,
+    json_files,
     locate,
     root_of,
 )
 from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
-from roaddata.converters.names import split_named, split_order
+from roaddata.converters.names import split_order
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import LabelMap
-from roaddata.core.output import RECORD
 from roaddata.core.runs import Box, Size
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.segmentation import Segmentation, parse_segmentation, to_segmentation
@@ -61,23 +63,25 @@ class _Context:
 
 
 def recognise(path: Path) -> bool:
-    return path.suffix.lower() == ".json" if path.is_file() else bool(_index_files(path))
+    if path.is_dir():
+        return bool(_index_files(path))
+    with blame(path), path.open("rb") as file:
+        return path.suffix.lower() == ".json" and not is_labelme(file.read(4096))
 
 
 def _index_files(folder: Path) -> list[Path]:
     found = []
-    inner = [f for f in folder.iterdir() if f.name.lower() == "annotations" or split_named(f.name)]
-    for parent in (folder, *sorted(f for f in inner if f.is_dir())):
-        for path in sorted(parent.iterdir()):
-            name = path.name.lower()
-            if not name.endswith(".json") or name.startswith((".", RECORD, *_OTHER_TASKS)):
+    for path in json_files(folder):
+        if path.name.lower().startswith(_OTHER_TASKS):
+            continue
+        with blame(path), path.open("rb") as file:
+            head = file.read(4096).removeprefix(BOM_UTF8)
+            if head.lstrip()[:1] == b"[" or is_labelme(head):  # "[" begins a results file
                 continue
-            with blame(path):
-                data = path.read_bytes()
             # One that is named like an index counts even if broken, so that it is reported.
-            named = any(word in f"{parent.name}/{name}".lower() for word in ("annot", "instances"))
-            results = data.lstrip()[:1] == b"[" or b'"imagePath"' in data
-            if b'"images"' in data or (named and not results):
+            name = f"{path.parent.name}/{path.name}".lower()
+            named = "annotations" in name or "instances" in name
+            if named or b'"images"' in head + file.read():
                 found.append(path)
     return found
 
@@ -117,7 +121,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
                 own.append(annotation)
         licences = index.licence_names()
         frames += [
-            frame_of(i, place.split, partial(_scene, context, i, by_image[str(i.id)]), licences)
+            frame_of(i, place, partial(_scene, context, i, by_image[str(i.id)]), licences)
             for i in index.images
         ]
         notes += _warnings(index.annotations or [])
@@ -125,8 +129,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         category_ids.setdefault(place.split, {}).update(
             {c.id: str(c.name) for c in index.categories}
         )
-        if path.is_file() and place.folder and place.folder != root:
-            sources.append(place.folder)
+        sources += place.inputs * path.is_file()
     return legend.describe(
         Dataset(
             sorted(frames, key=split_order),
@@ -227,7 +230,8 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, bytes |
 
 
 def _finish(sink: Sink, written: Sequence[tuple[Frame, tuple[Image, bytes | None]]]) -> None:
-    semantic_folder.write_legend(sink)
+    legend = semantic_folder.Legend(sink.dataset.semantic_classes, sink.dataset.legend)
+    semantic_folder.write_legend(sink, legend)
     (sink.root / "annotations").mkdir()
     for split in dict.fromkeys(frame.split for frame, _ in written):
         own = {n: number for number, n in sink.dataset.category_ids.get(split, {}).items()}
@@ -258,7 +262,9 @@ FORMAT = Format(
     Writer(
         _write_frame,
         _finish,
-        holds=frozenset({"overlaps", "boxes", "crowds", "semantic", "attributes"}),
+        holds=frozenset(
+            {"overlaps", "empty", "boxes", "crowds", "semantic", "attributes", "origins"}
+        ),
         class_set="five",
     ),
 )

@@ -1,5 +1,6 @@
 """What COCO's instance and panoptic files share: images, categories, and where photos lie."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from roaddata.converters.names import split_in, split_named
 from roaddata.core.dataset import Frame
 from roaddata.core.errors import BadFile, blame
 from roaddata.core.images import Photo
+from roaddata.core.output import RECORD
 from roaddata.core.runs import Size, checked_size
 from roaddata.core.scene import Scene
 
@@ -73,6 +75,12 @@ class Place:
     index: Path
     split: str
     folder: Path | None  # None: the labels came without photos
+    split_given: bool
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The photos' folder, unless it is the whole dataset's, beside which an output may go."""
+        return [self.folder] if self.folder and self.folder != root_of(self.index) else []
 
     def open(self, image: Image) -> tuple[Size, Photo | None]:
         """The image's size, and its photo unless the whole file has none."""
@@ -88,18 +96,35 @@ class Place:
         return photo.header.size_hw, photo
 
 
+def json_files(folder: Path) -> list[Path]:
+    """The JSON files wherever the usual layouts keep an index."""
+    inner = [f for f in folder.iterdir() if f.name.lower() == "annotations" or split_named(f.name)]
+    return [
+        parent / name
+        for parent in (folder, *sorted(f for f in inner if f.is_dir()))
+        for name in sorted(os.listdir(parent))  # noqa: PTH208 - a Path for every photo is slow
+        if name.lower().endswith(".json") and not name.startswith((".", RECORD))
+    ]
+
+
+def is_labelme(head: bytes) -> bool:
+    """Whether the start of a JSON file shows one of labelme's keys."""
+    return any(key in head for key in (b'"shapes"', b'"imagePath"', b'"imageData"'))
+
+
 def root_of(index: Path) -> Path:
     """The folder of the dataset that an index file belongs to."""
-    inner = index.parent.name.lower() == "annotations" or split_named(index.parent.name)
+    inner = index.parent.name.lower() in ("annotations", "gtfine") or split_named(index.parent.name)
     return index.parent.parent if inner else index.parent
 
 
 def locate(index: Path, images: Sequence[Image]) -> Place:
     root, own = root_of(index), _OWN_NAME.fullmatch(index.stem)
     tag = own[1] if own else index.stem
-    split = split_in(tag) or split_named(index.parent.name) or "train"
+    given = split_in(tag) or split_named(index.parent.name)
     if own and not split_in(tag) and tag != "default" and (root / "images" / tag).is_dir():
-        split = tag
+        given = tag
+    split = given or "train"
     alike = sorted(
         folder
         for parent in (root, root / "images")
@@ -109,11 +134,12 @@ def locate(index: Path, images: Sequence[Image]) -> Place:
     )
     folders = [root / "images" / tag, root / tag, index.parent, *alike, root]
     folders = [f / inner for f in folders for inner in ("", "images", "data", "JPEGImages")]
-    folders = [f for f in (*folders, root / "leftImg8bit" / split) if f.is_dir()]
+    folders += [root / "leftImg8bit" / split, *sorted(root.glob("*[iI]m*g*"))]
+    folders = [folder for folder in folders if folder.is_dir()]
     present = [image for image in images if image.has_photo]
     sample = [i.file_name.replace("\\", "/") for i in present[:: max(len(present) // 16, 1)]]
     hits = [sum(_find(folder, name) is not None for name in sample) for folder in folders]
-    return Place(index, split, folders[hits.index(max(hits))] if any(hits) else None)
+    return Place(index, split, folders[hits.index(max(hits))] if any(hits) else None, bool(given))
 
 
 def _find(folder: Path, name: str) -> Path | None:
@@ -124,11 +150,11 @@ def _find(folder: Path, name: str) -> Path | None:
     return None
 
 
-def frame_of(image: Image, split: str, read: Any, licences: Mapping[Any, str | None]) -> Frame:
+def frame_of(image: Image, place: Place, read: Any, licences: Mapping[Any, str | None]) -> Frame:
     source = image.source if isinstance(image.source, str) else None
     return Frame(
         image.file_name,
-        split,
+        place.split * place.split_given,
         read,
         id=image.id,
         source=source,

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -23,8 +23,16 @@ _SUFFIXES = {"JPEG": ".jpg", "TIFF": ".tif"}
 @dataclass(frozen=True)
 class ReadOptions:
     coarse: bool = False  # Cityscapes: read gtCoarse even where gtFine exists
-    encoding: str | None = None  # labelme: of files that are not UTF-8
+    encoding: str | None = None  # labelme and VOC: of the label files, if not UTF-8
+    instance_masks: bool = False  # masks: the PNGs number objects, not classes
+    ungrouped: bool = False  # CamVid: keep the colour labels' own classes
     workers: int | None = None
+    record: Mapping[str, Any] = field(default_factory=dict)  # roaddata.json, if the folder is ours
+
+    @property
+    def splits(self) -> Collection[str]:
+        """The splits of an output of ours, whose names may be unusual."""
+        return self.record.get("splits", ())
 
 
 @dataclass(frozen=True)
@@ -118,14 +126,25 @@ def unchanged(dataset: Dataset) -> Dataset:
     return dataset
 
 
+def needs_objects(dataset: Dataset) -> Dataset:
+    """Refuse a dataset of which a format for objects would keep no label at all."""
+    if dataset.semantic_classes and not dataset.classes:
+        raise RoadDataError(
+            f"{dataset.name} has only semantic maps, which this format cannot hold; choose "
+            "--to masks, or make objects of some classes with --components"
+        )
+    return dataset
+
+
 @dataclass(frozen=True)
 class Writer:
     """`frame` runs in the workers; `finish` gets its results, in order, and writes the indexes."""
 
     frame: Callable[[Sink, Frame, Scene], Any]
     finish: Callable[[Sink, Sequence[tuple[Frame, Any]]], None]
-    # Which of "overlaps", "boxes", "crowds", "semantic", "void" and "attributes" survive. Scenes
-    # are stripped of the rest, and the loss is counted, before `frame` sees them.
+    # Which of "overlaps", "empty" objects, "boxes", "crowds", "semantic", "void" and "attributes"
+    # survive. Scenes are stripped of the rest, and the loss is counted, before `frame` sees them.
+    # Without "origins", each photo's source and licence go into roaddata.json.
     holds: frozenset[str]
     stem: Callable[[Frame], str] = own_stem  # frames with equal stems would share files
     prepare: Callable[[Dataset], Dataset] = unchanged

@@ -1,13 +1,12 @@
-"""File and split names: reading them as people write them, and making them safe to write."""
+"""File and split names, as people write them."""
 
+import os
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from roaddata.core.dataset import Frame
+from roaddata.core.output import RECORD
 
 _SPLITS = {
     "train_extra": "train_extra",
@@ -22,7 +21,6 @@ _SPLITS = {
     "test": "test",
 }
 _SPLIT_WORD = re.compile(f"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
-_FORBIDDEN = re.compile(r'[<>:"|?*\x00-\x1f]')  # on Windows; the same rule holds everywhere
 
 
 def split_in(text: str) -> str | None:
@@ -33,11 +31,25 @@ def split_in(text: str) -> str | None:
 
 def split_named(folder: str) -> str | None:
     """The split that a folder is named after, as "valid" and "train2017" are."""
-    return _SPLITS.get(folder.lower().rstrip("0123456789"))
+    return _SPLITS.get(re.sub(r"20\d\d$", "", folder.lower()))
+
+
+def split_off(name: str, known: Collection[str] = ()) -> tuple[str, str]:
+    """The split that a folder in the path `name` stands for, or "", and the path without it."""
+    parts = name.split("/")
+    for i, folder in enumerate(parts[:-1]):
+        if split := folder if folder in known else split_named(folder):
+            return split, "/".join(parts[:i] + parts[i + 1 :])
+    return "", name
+
+
+def relative(file: Path, folder: Path) -> str:
+    """`file.relative_to(folder).as_posix()`, ten times faster."""
+    return file.as_posix()[len(folder.as_posix()) :].lstrip("/")
 
 
 def split_order(frame: Frame) -> tuple[int, str]:
-    return {"train": 0, "val": 1, "test": 2}.get(frame.split, 3), frame.split
+    return {"": 0, "train": 0, "val": 1, "test": 2}.get(frame.split, 3), frame.split
 
 
 def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
@@ -49,54 +61,14 @@ def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         if (real := current.resolve()) in seen:  # a link back up the tree
             continue
         seen.add(real)
-        names = sorted(entry.name for entry in current.iterdir())
+        with os.scandir(current) as entries:
+            listing = sorted((entry.name, entry.is_dir()) for entry in entries)
         folders = []
-        for name in names:
-            if name.startswith(".") or name == "__MACOSX":
+        for name, is_folder in listing:
+            if name.startswith(".") or name in ("__MACOSX", RECORD):
                 continue
-            if name.lower().endswith(suffixes):
-                yield current / name
-            elif (current / name).is_dir():
+            if is_folder:
                 folders.append(current / name)
+            elif name.lower().endswith(suffixes):
+                yield current / name
         pending += reversed(folders)
-
-
-def safe_name(name: str) -> str:
-    """A relative path that stays below the folder that it is joined to."""
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    if ".." in parts or name.startswith(("/", "\\")) or name[1:2] == ":":
-        parts = parts[-1:]
-    cleaned = (re.sub(r"^\.", "_", _FORBIDDEN.sub("_", part)) for part in parts)
-    return "/".join(cleaned) or "_"
-
-
-def with_distinct_names(
-    frames: Sequence[Frame], stem_of: Callable[[Frame], str]
-) -> tuple[list[Frame], Counter[str]]:
-    """Frames whose files cannot clash on any file system, and a count of those renamed."""
-
-    def key(frame: Frame) -> str:
-        return unicodedata.normalize("NFC", stem_of(frame)).casefold()
-
-    notes: Counter[str] = Counter()
-    safe = []
-    for frame in frames:
-        name, split = safe_name(frame.name), safe_name(frame.split).replace("/", "_")
-        if (name, split) != (frame.name, frame.split):
-            notes["file names made safe to write"] += name != frame.name.replace("\\", "/")
-            frame = replace(frame, name=name, split=split)
-        safe.append(frame)
-    keys = [key(frame) for frame in safe]
-    taken, uses, distinct = set(keys), Counter[str](), []
-    for own, frame in zip(keys, safe, strict=True):
-        uses[own] += 1
-        while uses[own] > 1:
-            renamed = frame.tagged(str(uses[own]))
-            if key(renamed) not in taken:
-                frame = renamed
-                taken.add(key(frame))
-                notes["frames renamed to keep equal file names apart"] += 1
-                break
-            uses[own] += 1
-        distinct.append(frame)
-    return distinct, +notes

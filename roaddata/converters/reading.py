@@ -1,5 +1,6 @@
 """`load`: any path to a `Dataset`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -7,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from roaddata.converters.contract import ReadOptions
+from roaddata.converters.contract import ReadOptions, own_stem
 from roaddata.converters.formats import FORMATS
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import BadFiles, RoadDataError
 from roaddata.core.output import read_record
 from roaddata.core.scene import Scene
-from roaddata.core.selection import select
+from roaddata.core.selection import select, with_components
 
 Data = Dataset | str | PathLike[str]
 
@@ -25,19 +26,26 @@ def load(
     classes: str | Sequence[str] | None = None,
     rename: Mapping[str, str] | None = None,
     clear_crowds: bool = False,
+    components: str | Sequence[str] | None = None,
     coarse: bool = False,
     encoding: str | None = None,
+    instance_masks: bool = False,
+    ungrouped: bool = False,
     workers: int | None = None,
 ) -> Dataset:
     """Open a dataset, recognising its layout unless `format` names it.
 
     Photos and label images are read only when a frame is loaded. `classes` and `rename` are
-    those of `select`; `clear_crowds` makes every crowd region an ordinary object.
+    those of `select`; `clear_crowds` makes every crowd region an ordinary object;
+    `components` names semantic classes whose connected regions become objects.
     """
     if isinstance(path, Dataset):
         dataset = path
     else:
-        dataset = _read(Path(path), format, ReadOptions(coarse, encoding, workers))
+        options = ReadOptions(coarse, encoding, instance_masks, ungrouped, workers)
+        dataset = _read(Path(path), format, options)
+    if components:
+        dataset = with_components(dataset, components)
     dataset = select(dataset, classes, rename)
     return dataset.then(_without_crowd_flags) if clear_crowds else dataset
 
@@ -50,19 +58,29 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Dataset:
     format = format or recognise(path)
     if format is None:
         raise RoadDataError(f"{path} is in none of the layouts we read: {', '.join(FORMATS)}")
-    path = path.absolute()
-    dataset = FORMATS[format].read(path, options)
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - without "..", yet with its links
+    # The path may be a file or folder inside one of our outputs.
+    records = [read_record(folder) for folder in (path, *path.parents[:2])]
+    record = next(filter(None, records), {})
+    own = record if record.get("format") == format else {}
+    dataset = FORMATS[format].read(path, replace(options, record=own))
     if not dataset.frames:
         if dataset.faults:
             raise BadFiles(dataset.faults)
         other = recognise(path)
         hint = f"; it looks like {other}" if other not in (None, format) else ""
         raise RoadDataError(f"{path} holds no {format} labels{hint}")
-    # The path may be a file or folder inside one of our outputs.
-    records = [read_record(folder) for folder in (path, *path.parents[:2]) if folder.is_dir()]
-    augmented = next((record.get("augmented") for record in records if record), False)
+    # Readers leave the split empty where the source names none.
+    frames = [frame if frame.split else replace(frame, split="train") for frame in dataset.frames]
+    if origins := own.get("photos"):
+        frames = [replace(frame, **origins.get(own_stem(frame), {})) for frame in frames]
     return replace(
-        dataset, format=format, sources=dataset.sources or (path,), augmented=bool(augmented)
+        dataset,
+        frames=frames,
+        format=format,
+        sources=dataset.sources or (path,),
+        unsplit=set(dataset.splits) <= ({"", "train"} if record.get("unsplit") else {""}),
+        augmented=bool(record.get("augmented")),
     )
 
 

@@ -39,6 +39,6 @@ def write_map(sink: Sink, frame: Frame, scene: Scene) -> None:
         sink.put(name, encode_png(scene.semantic.values))
 
 
-def write_legend(sink: Sink) -> None:
-    if sink.dataset.legend:
-        sink.put(LEGEND, pretty_json(Legend(sink.dataset.semantic_classes, sink.dataset.legend)))
+def write_legend(sink: Sink, legend: Legend) -> None:
+    if legend.values:
+        sink.put(LEGEND, pretty_json(legend))

@@ -10,14 +10,15 @@ from typing import Any
 
 import msgspec
 
-from roaddata.converters.contract import LinkMode, MaskForm, Sink, Writer
+from roaddata.converters.contract import LinkMode, MaskForm, Sink, Writer, own_stem
 from roaddata.converters.formats import TARGETS
-from roaddata.converters.names import with_distinct_names
 from roaddata.core.classes import CITYSCAPES
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
+from roaddata.core.names import with_distinct_names
 from roaddata.core.output import seal, staged
-from roaddata.core.scene import Scene
+from roaddata.core.runs import Mask
+from roaddata.core.scene import NO_PIXEL, Scene
 from roaddata.core.selection import usual_classes
 
 
@@ -29,6 +30,7 @@ class Summary:
     sources: list[str]
     source_format: str
     augmented: bool
+    unsplit: bool
     frames_in: int = 0
     objects_in: int = 0  # crowd regions included
     frames: int = 0
@@ -93,7 +95,12 @@ def save(
         if extras:
             extras(root)
         summary = _summarise(sink, to, written, faults)
-        seal(root, msgspec.to_builtins(summary))
+        origins = {
+            own_stem(frame): {"source": frame.source, "licence": frame.licence}
+            for frame, _ in written
+            if (frame.source or frame.licence) and "origins" not in writer.holds
+        }
+        seal(root, msgspec.to_builtins(summary) | {"photos": origins})
     return summary
 
 
@@ -139,11 +146,16 @@ def _fitted(scene: Scene, writer: Writer, frame: Frame) -> Scene:
     if "attributes" not in writer.holds:
         detailed = sum(bool(o.attributes) or o.score is not None for o in objects)
         lost += ["objects whose attributes or scores the format cannot hold"] * detailed
-    if "crowds" not in writer.holds and (crowds := sum(o.crowd for o in objects)):
+    if "crowds" not in writer.holds and (crowds := [o for o in objects if o.crowd]):
+        unknown = [o.mask(scene.size_hw) for o in crowds] + [scene.void] * bool(scene.void)
         scene = scene.edit(
             objects=[instance for instance in objects if not instance.crowd],
-            dropped=["a crowd region, which the format cannot hold"] * crowds,
+            void=Mask.union(filter(None, unknown), scene.size_hw),  # a crowd is not background
+            dropped=["a crowd region, which the format cannot hold"] * len(crowds),
         )
+    if "empty" not in writer.holds and "overlaps" in writer.holds:
+        kept = [o for o in scene.objects if not o.shape or o.mask(scene.size_hw).area]
+        scene = scene.edit(objects=kept, dropped=[NO_PIXEL] * (len(scene.objects) - len(kept)))
     if "overlaps" not in writer.holds:
         with blame(frame.name):
             flat = scene.flattened(keep_boxes="boxes" in writer.holds)
@@ -165,6 +177,7 @@ def _summarise(
         sources=[str(source) for source in dataset.sources],
         source_format=dataset.format,
         augmented=dataset.augmented,
+        unsplit=dataset.unsplit,
         frames_in=len(written) + len(faults) + dataset.frames_left_out,
         objects_in=sum(done.objects_in for _, done in written) + dataset.dropped.total(),
         frames=len(written),

@@ -60,6 +60,7 @@ class Dataset:
     # For each split, the source's own category ids, which results files refer to.
     category_ids: Mapping[str, Mapping[int | str, str]] = field(default_factory=dict)
     classes_chosen: bool = False  # whether `select` has been applied
+    unsplit: bool = False  # whether its frames are "train" only because the source has no splits
     augmented: bool = False  # whether objects have been pasted between its frames
     faults: tuple[BadFile, ...] = ()  # files that gave no frame
     frames_left_out: int = 0  # read but not kept, less any that were added

@@ -96,11 +96,8 @@ class Photo:
             with _opened(self.path, self.data) as image:
                 image.verify() if image.format == "PNG" else image.load()
 
-    @cached_property
-    def pixels(self) -> Array:
-        """(H, W, 3) uint8 RGB, upright."""
-        if self.array is not None:
-            return self.array
+    def stored_pixels(self) -> Array:
+        """(H, W, 3) uint8 RGB as the file holds them, whatever its EXIF tag says."""
         header, data = self.header, self.data
         stored_hw = header.size_hw[::-1] if header.orientation > 4 else header.size_hw
         with blame(self.path):
@@ -113,6 +110,14 @@ class Photo:
                 pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
             if pixels is None or pixels.shape[:2] != stored_hw:
                 raise ValueError(f"the {header.format} data cannot be decoded")
+        return pixels
+
+    @cached_property
+    def pixels(self) -> Array:
+        """(H, W, 3) uint8 RGB, upright."""
+        if self.array is not None:
+            return self.array
+        header, pixels = self.header, self.stored_pixels()
         if header.orientation > 4:
             pixels = pixels.swapaxes(0, 1)
         rows = -1 if header.orientation in (3, 4, 7, 8) else 1
@@ -152,10 +157,22 @@ def read_indices(path: Path) -> Array:
     return np.ascontiguousarray(values[..., 0])
 
 
+def read_colours(path: Path) -> Array:
+    """A label image's colours, (H, W, 3) uint8, also where a palette holds them."""
+    data = _read(path)
+    with _opened(path, data) as image:
+        if image.format in ("JPEG", "MPO"):
+            raise ValueError("a JPEG cannot hold exact labels")
+        if (image.format, image.mode, data[24:25]) == ("PNG", "RGB", b"\x08"):
+            return kornia_rs.io.decode_image_png_u8(data, image.size[::-1], "rgb")
+        return np.asarray(image.convert("RGB"))
+
+
 def pack_colours(rgb: Array) -> Array:
-    """(..., 3) colours as R + 256 G + 65536 B."""
-    red, green, blue = (rgb[..., channel].astype(np.uint32) for channel in range(3))
-    return red | green << 8 | blue << 16
+    """(H, W, 3) uint8 colours as R + 256 G + 65536 B."""
+    # Each pixel is read as four bytes, the last of which belongs to its neighbour.
+    padded = np.append(rgb, np.uint8(0))
+    return np.ndarray(rgb.shape[:2], "<u4", padded, strides=(3 * rgb.shape[1], 3)) & 0xFFFFFF
 
 
 def encode_png(pixels: Array) -> bytes:

@@ -41,6 +41,17 @@ def rectangle(x0: float, y0: float, x1: float, y1: float) -> list[float]:
     return [x0, y0, x1, y0, x1, y1, x0, y1]
 
 
+def within_frame(polygons: Polygons) -> Polygons | Mask:
+    """The same pixels, with no vertex outside the frame: `polygons` itself if it has none."""
+    height, width = polygons.size_hw
+    if all(min(p) >= 0 and max(p[::2]) <= width and max(p[1::2]) <= height for p in polygons.parts):
+        return polygons
+    mask = polygons.rasterise()
+    parts = [np.reshape(p, (-1, 2)).clip(0, (width, height)).ravel() for p in polygons.parts]
+    moved = Polygons(polygons.size_hw, [part.tolist() for part in parts])
+    return moved if moved.rasterise() == mask else trace(mask) if mask.area else mask
+
+
 def trace(mask: Mask) -> Polygons:
     """Polygons along the pixels' edges, which rasterise to exactly `mask`.
 
@@ -87,7 +98,7 @@ def _rings(patch: Array) -> tuple[list[Array], list[Array]]:
     outlines, holes = [], []
     seen = bytearray(len(xs))
     for start in range(0, len(xs), 2):
-        ring, corner = [], start
+        ring, corner = list[int](), start
         while not seen[corner]:
             seen[corner] = seen[corner ^ 1] = True
             ring += corner, corner ^ 1
@@ -99,9 +110,20 @@ def _rings(patch: Array) -> tuple[list[Array], list[Array]]:
     return outlines, holes
 
 
+def one_ring(polygons: Polygons) -> Array:
+    """Parts that do not overlap as one (V, 2) ring, joined by short bridges of no width."""
+    outline, *others = sorted((np.reshape(p, (-1, 2)) for p in polygons.parts), key=len)[::-1]
+    starts = [_nearest(ring, outline[_nearest(outline, ring[0])]) for ring in others]
+    return bridge(outline, [np.roll(ring, -i, 0) for ring, i in zip(others, starts, strict=True)])
+
+
+def _nearest(ring: Array, point: Array) -> int:
+    return int(np.square(ring - point).sum(axis=1).argmin())
+
+
 def bridge(outline: Array, others: Sequence[Array]) -> Array:
     """One (V, 2) ring that leaves `outline` at the nearest vertex to go round each other ring."""
-    anchors = [int(np.square(outline - ring[0]).sum(axis=1).argmin()) for ring in others]
+    anchors = [_nearest(outline, ring[0]) for ring in others]
     pieces, done = [], 0
     for anchor, ring in sorted(zip(anchors, others, strict=True), key=lambda pair: pair[0]):
         pieces += [outline[done : anchor + 1], ring, ring[:1]]

@@ -13,6 +13,8 @@ from roaddata.core.images import LabelMap, Photo, check_size
 from roaddata.core.polygons import Polygons, rectangle
 from roaddata.core.runs import Array, Box, Mask, Size, masks_of, paint
 
+NO_PIXEL = "it covers no pixel of the photo"
+
 
 class Instance(msgspec.Struct, frozen=True, gc=False):
     """One object, or one crowd region. `shape` is None where the source gives only a box."""

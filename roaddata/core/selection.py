@@ -8,7 +8,8 @@ from functools import partial
 from roaddata.core.classes import CLASS_SETS, class_key, nearly_equal
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
-from roaddata.core.scene import Scene
+from roaddata.core.runs import masks_of
+from roaddata.core.scene import Instance, Scene
 
 
 def select(
@@ -24,7 +25,7 @@ def select(
     """
     if classes is None and not rename:
         return dataset
-    names = _renamed([*dataset.classes, *dataset.legend.values()], rename or {})
+    names = new_names([*dataset.classes, *dataset.legend.values()], rename or {})
     things = _distinct([names[name] for name in dataset.classes])
     semantic = _distinct([names[name] for name in dataset.semantic_classes])
     if classes is not None:
@@ -39,8 +40,9 @@ def select(
             semantic = tuple(name for name in wanted if name in names.values())
         things = tuple(name for name in wanted if name not in stuff) if things else ()
     renamed = {old: names[old] for old in dataset.classes if names[old] in things}
+    kept = {old: new for old, new in names.items() if new in things or new in semantic}
     ids = {
-        split: {number: renamed[old] for number, old in own.items() if old in renamed}
+        split: {number: kept[old] for number, old in own.items() if old in kept}
         for split, own in dataset.category_ids.items()
     }
     chosen = relabel(dataset, renamed, {v: names[n] for v, n in dataset.legend.items() if names[n]})
@@ -85,6 +87,32 @@ def _relabel(
     )
 
 
+def with_components(dataset: Dataset, classes: str | Sequence[str]) -> Dataset:
+    """Make an object of each connected region of these semantic classes."""
+    known = {class_key(n): n for n in dataset.semantic_classes if n not in dataset.classes}
+    wanted = [class_key(name) for name in _parse(classes)]
+    if not known.keys() >= set(wanted):
+        raise RoadDataError(
+            f"--components takes semantic classes without objects; {dataset.name} has "
+            f"{', '.join(known.values()) or 'none'}"
+        )
+    names = tuple(known[key] for key in wanted)
+    return replace(dataset.then(partial(_components, names)), classes=dataset.classes + names)
+
+
+def _components(names: Sequence[str], scene: Scene) -> Scene:
+    import cv2
+
+    if scene.semantic is None:
+        return scene
+    indices, found = scene.semantic.indices(names), []
+    for index, name in enumerate(names):
+        _, ids = cv2.connectedComponents((indices == index).view("uint8"), connectivity=8)
+        found += [Instance.of(name, mask) for mask in masks_of(ids).values()]
+    notes = ["objects made from connected regions, where touching ones count as one"] * len(found)
+    return scene.edit(objects=[*scene.objects, *found], notes=notes)
+
+
 def _parse(classes: str | Sequence[str]) -> tuple[str, ...]:
     if isinstance(classes, str):
         classes = CLASS_SETS.get(classes.strip()) or classes.split(",")
@@ -94,7 +122,7 @@ def _parse(classes: str | Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def _renamed(known: Sequence[str], rename: Mapping[str, str]) -> dict[str, str]:
+def new_names(known: Sequence[str], rename: Mapping[str, str]) -> dict[str, str]:
     """Each known name's new name. The first pattern that fits applies."""
     spelling = {class_key(name): name for name in known}
     names: dict[str, str] = {}

@@ -4,13 +4,11 @@ import tomllib
 from codecs import BOM_UTF8
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from roaddata.core.errors import blame
-
-T = TypeVar("T")
+from roaddata.core.errors import RoadDataError, blame
 
 
 @cache
@@ -18,7 +16,7 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind, strict=False)  # so that 1.0 serves as an integer
 
 
-def parse_json(data: bytes | str | msgspec.Raw, kind: type[T] | Any) -> T:
+def parse_json(data: bytes | str | msgspec.Raw, kind: Any) -> Any:
     """Decode and check JSON. Raises ValueError with the path of the first wrong field."""
     try:
         return _decoder(kind).decode(data)
@@ -26,13 +24,13 @@ def parse_json(data: bytes | str | msgspec.Raw, kind: type[T] | Any) -> T:
         raise ValueError(str(error)) from error
 
 
-def read_json(path: Path, kind: type[T] | Any) -> T:
+def read_json(path: Path, kind: Any) -> Any:
     """A UTF-8 JSON file, with or without a byte order mark."""
     with blame(path):
         return parse_json(path.read_bytes().removeprefix(BOM_UTF8), kind)
 
 
-def read_toml(path: Path, kind: type[T] | Any) -> T:
+def read_toml(path: Path, kind: Any) -> Any:
     with blame(path):
         try:
             return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), kind)
@@ -40,10 +38,23 @@ def read_toml(path: Path, kind: type[T] | Any) -> T:
             raise ValueError(str(error)) from error
 
 
-def read_lines(path: Path) -> list[str]:
-    """A UTF-8 file's lines, stripped; blank ones are kept so that line numbers hold."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A file in `encoding`, by default UTF-8, with or without a byte order mark."""
     with blame(path):
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+        try:
+            return path.read_bytes().decode(encoding or "utf-8").removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"byte {error.start} is not {encoding or 'UTF-8'} text; save the file as UTF-8 or, "
+                "for labelme and VOC, name its --encoding, such as gbk"
+            ) from None
+        except LookupError:
+            raise RoadDataError(f"--encoding {encoding!r} is not a known text encoding") from None
+
+
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """A file's lines, stripped; blank ones are kept so that line numbers hold."""
+    return [line.strip() for line in read_text(path, encoding).splitlines()]
 
 
 def pretty_json(value: Any) -> bytes:
