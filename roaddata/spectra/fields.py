@@ -26,21 +26,24 @@ class Instances:
 
     @classmethod
     def of(cls, ids: Array) -> Self:
-        flat, width = ids.ravel(), ids.shape[1]
+        used = np.flatnonzero(np.bitwise_or.reduce(ids, axis=1))  # most rows of a street are empty
+        top, bottom = (used[0], used[-1] + 1) if len(used) else (0, 0)
+        flat, width = ids[top:bottom].ravel(), ids.shape[1]
         starts = np.ones(flat.size + 1, bool)
         np.not_equal(flat[1:], flat[:-1], out=starts[1:-1])
         starts[::width] = True
         edges = np.flatnonzero(starts)
         kept = np.flatnonzero(flat[edges[:-1]])
         begins, lengths = edges[kept], edges[kept + 1] - edges[kept]
-        values, which, counts = np.unique(flat[begins], return_inverse=True, return_counts=True)
-        rows, firsts = np.divmod(begins, width)
-        runs = np.stack((rows, firsts, firsts + lengths - 1, which), axis=1, dtype=np.int64)
-        order, bounds = which.argsort(kind="stable"), np.append(0, counts.cumsum())
-        low = np.minimum.reduceat(runs[order][:, [1, 0]], bounds[:-1])
-        high = np.maximum.reduceat(runs[order][:, [2, 0]], bounds[:-1])
-        areas = np.add.reduceat(lengths[order], bounds[:-1])
-        return cls(values, np.hstack((low, high - low + 1)), areas, runs, order, bounds)
+        values, counts = np.unique(own := flat[begins], return_counts=True)
+        ys, firsts = np.divmod(begins + top * width, width)
+        lasts = firsts + lengths - 1
+        runs = np.stack((ys, firsts, lasts, values.searchsorted(own)), axis=1, dtype=np.int64)
+        order, bounds = own.argsort(kind="stable"), np.append(0, counts.cumsum())
+        x, y = (np.minimum.reduceat(column[order], bounds[:-1]) for column in (firsts, ys))
+        right, low = (np.maximum.reduceat(column[order], bounds[:-1]) for column in (lasts, ys))
+        boxes = np.stack((x, y, right - x + 1, low - y + 1), axis=1)
+        return cls(values, boxes, np.add.reduceat(lengths[order], bounds[:-1]), runs, order, bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +89,11 @@ def distance_spectra(ids: ArrayLike) -> Spectra:
             f"not {ids.dtype} of shape {ids.shape}"
         )
     instances = Instances.of(ids)
-    changes = np.ones((len(ids) + 1, ids.shape[1]), bool)
-    np.not_equal(ids[1:], ids[:-1], out=changes[1:-1])
-    nearest, farthest = (np.zeros((2, *ids.shape), np.int32) for _ in range(2))
-    kernels.fill_nearest(nearest, instances.runs, changes)
-    kernels.fill_farthest(farthest, instances.runs[instances.order], instances.bounds)
+    nearest, farthest = np.zeros((2, 2, *ids.shape), np.int32)
+    if len(runs := instances.runs):
+        band = ids[runs[0, 0] : runs[-1, 0] + 1]
+        changes = np.ones((len(band) + 1, ids.shape[1]), bool)
+        np.not_equal(band[1:], band[:-1], out=changes[1:-1])
+        kernels.fill_nearest(nearest, runs, changes)
+        kernels.fill_farthest(farthest, runs.take(instances.order, axis=0), instances.bounds)
     return Spectra(nearest, farthest, instances)

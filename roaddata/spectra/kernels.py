@@ -11,6 +11,9 @@ import numpy as np
 
 from roaddata.core.runs import Array
 
+# An unsigned index spares Numba its test for a negative one, which is a fifth of the time here.
+_ZERO, _ONE = np.uint64(0), np.uint64(1)
+
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy"}
@@ -21,69 +24,70 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_compiled
-def _envelope(points: Array, sign: int, y: int, first: int, last: int, pieces: Array) -> int:
+def _envelope(points: Array, sign: int, y: int, first: int, last: int, pieces: Array) -> None:
     """Cut x = first..last of row y into pieces that share their nearest of the (N, 2) `points`.
 
     With `sign` -1 it is their farthest. Points come by rising sign * x. Fills `pieces` with rows
-    of (first x, point's x, point's y, cost), then one with last + 1, and returns their number.
+    of (first x, point's x, point's y, cost), and then one that starts at last + 1.
     """
     # Less the x² that all share, a point's squared distance is a line in x: cost - 2 px x.
-    top = -1
+    count = _ZERO
     for i in range(len(points)):
         px, py = points[i, 0], points[i, 1]
         cost, begin = sign * (px * px + (py - y) * (py - y)), first
-        while top >= 0:
-            qx, qy = pieces[top, 1], pieces[top, 2]
+        while count:
+            top = count - _ONE
+            start, qx, qy, rival = pieces[top, 0], pieces[top, 1], pieces[top, 2], pieces[top, 3]
             loses_ties = (py > qy) | ((py == qy) & (px > qx))
             # The new point wins wherever step * x >= gap.
-            step, gap = 2 * sign * (px - qx), cost - pieces[top, 3] + loses_ties
-            if step * pieces[top, 0] < gap:
+            step, gap = 2 * sign * (px - qx), cost - rival + loses_ties
+            if step * start < gap:
                 begin = last + 1 if step * last < gap else (gap + step - 1) // step
                 break
-            top -= 1
+            count = top
         if begin <= last:
-            top += 1
-            pieces[top, 0], pieces[top, 1], pieces[top, 2], pieces[top, 3] = begin, px, py, cost
-    pieces[top + 1, 0] = last + 1
-    return top + 1
+            pieces[count, 0], pieces[count, 1] = begin, px
+            pieces[count, 2], pieces[count, 3] = py, cost
+            count += _ONE
+    pieces[count, 0] = last + 1
 
 
 @_compiled
-def _point_at(field: Array, y: int, first: int, last: int, pieces: Array, piece: int) -> int:
+def _point_at(field: Array, y: int, first: int, last: int, pieces: Array, piece: Any) -> Any:
     """Write one run's vectors, starting the search at `piece`. Returns the last piece used."""
-    for x in range(first, last + 1):
-        while pieces[piece + 1, 0] <= x:
-            piece += 1
-        field[0, y, x], field[1, y, x] = pieces[piece, 1] - x, pieces[piece, 2] - y
+    dx, dy = field[0, y, first : last + 1], field[1, y, first : last + 1]
+    for i in range(len(dx)):
+        while pieces[piece + _ONE, 0] <= first + i:
+            piece += _ONE
+        dx[i], dy[i] = pieces[piece, 1] - first - i, pieces[piece, 2] - y
     return piece
 
 
 @_compiled
 def fill_nearest(field: Array, runs: Array, changes: Array) -> None:
-    """`runs` are in reading order. `changes` is (H + 1, W): whether row y differs from y - 1.
+    """`runs` are in reading order. `changes` marks each pixel that differs from the one above.
 
+    It has the rows from the first run's to the one below the last run's.
     The nearest edge pixel of each column comes first, then the best column of each run. No
     other column can win, since the run's own ends are edge pixels and are nearer.
     """
     width = field.shape[2]
-    edge_y = np.zeros(width, np.int64)
+    edge_y = np.zeros(width, np.int32)
     for i in range(len(runs)):
         y, first, last = runs[i, 0], runs[i, 1], runs[i, 2]
         edge_y[first] = edge_y[last] = y
-        for x in range(first, last + 1):
-            if changes[y, x] | changes[y + 1, x]:
-                edge_y[x] = y
-            field[1, y, x] = edge_y[x]
+        up, down = changes[y - runs[0, 0]], changes[y - runs[0, 0] + 1]
+        for x in range(np.uint64(first), np.uint64(last + 1)):
+            edge_y[x] = field[1, y, x] = y if up[x] | down[x] else edge_y[x]
     points, pieces = np.empty((width, 2), np.int64), np.empty((width + 1, 4), np.int64)
     for i in range(len(runs) - 1, -1, -1):
         y, first, last = runs[i, 0], runs[i, 1], runs[i, 2]
-        for x in range(first, last + 1):
+        for x in range(np.uint64(first), np.uint64(last + 1)):
             above = field[1, y, x]
-            if above == y:
-                edge_y[x] = y
-            points[x, 0], points[x, 1] = x, above if y - above <= edge_y[x] - y else edge_y[x]
+            edge_y[x] = below = y if above == y else edge_y[x]
+            points[x, 0], points[x, 1] = x, above if y - above <= below - y else below
         _envelope(points[first : last + 1], np.int64(1), y, first, last, pieces)
-        _point_at(field, y, first, last, pieces, np.int64(0))
+        _point_at(field, y, first, last, pieces, _ZERO)
 
 
 @_compiled
@@ -119,12 +123,12 @@ def fill_farthest(field: Array, runs: Array, bounds: Array) -> None:
     corners, pieces = np.empty((room, 2), np.int64), np.empty((room, 4), np.int64)
     for instance in range(len(bounds) - 1):
         own = runs[bounds[instance] : bounds[instance + 1]]
-        hull, piece = _hull(own, corners), np.int64(0)
+        hull, piece = _hull(own, corners), _ZERO
         for i in range(len(own)):
             y, first, last = own[i, 0], own[i, 1], own[i, 2]
             if i == 0 or y != own[i - 1, 0]:
                 _envelope(hull, np.int64(-1), y, first, field.shape[2] - 1, pieces)
-                piece = np.int64(0)
+                piece = _ZERO
             piece = _point_at(field, y, first, last, pieces, piece)
 
 
