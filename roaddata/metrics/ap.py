@@ -1,7 +1,9 @@
-"""COCO box and mask AP. hotcoco does the matching."""
+"""COCO box and mask AP. hotcoco does the matching.
 
-from collections import Counter
-from collections.abc import Sequence
+Its threads do not survive a fork, so code that runs in the workers must not call it.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 from roaddata.core.runs import Array, Size
 from roaddata.core.scene import Instance
 from roaddata.core.segmentation import to_segmentation
+from roaddata.metrics.figures import Scores, by_class, percent
 
-Scores = dict[str, Any]
-# COCO's results form. `image_id` and `category_id` are positions in the truth, from 1.
+# COCO's results form, with masks as compressed RLE. `category_id` is a position in the classes,
+# from 1. `box_score`, where there is one, ranks the box in place of `score`.
 Result = dict[str, Any]
 _BANDS = ("", "_small", "_medium", "_large")
 
@@ -26,64 +29,94 @@ class Truth:
     objects: Sequence[Instance]
 
 
-def results_of(frames: Sequence[Sequence[Instance]], classes: Sequence[str]) -> list[Result]:
-    """Each frame's scored objects as results."""
+def results_of(objects: Iterable[Instance], size_hw: Size, classes: Sequence[str]) -> list[Result]:
+    """One frame's scored objects of these classes, as results."""
     numbers = {name: i for i, name in enumerate(classes, start=1)}
     return [
-        {"image_id": i, "category_id": numbers[o.label], "score": o.score, "bbox": o.box_xywh}
-        | ({"segmentation": to_segmentation(o.shape)} if o.shape else {})
-        for i, objects in enumerate(frames, start=1)
+        {"category_id": numbers[o.label], "score": o.score, "bbox": o.box_xywh}
+        | ({"segmentation": o.mask(size_hw).rle} if o.shape else {})
+        | {key: value for key, value in (o.attributes or {}).items() if key == "box_score"}
         for o in objects
+        if o.label in numbers
     ]
 
 
-def coco_ap(
-    truth: Sequence[Truth],
-    results: Sequence[Result],
-    classes: Sequence[str],
-    *,
-    max_detections: int = 100,
-) -> Scores:
-    """AP and AR overall, by size and by class. `max_detections` counts per frame and class."""
-    shaped = [o.shape is not None for frame in truth for o in frame.objects]
-    reference = _reference(truth, classes, boxes_ignored=False)
-    masks = boxes = None
-    if all("segmentation" in result for result in results):
-        # Without their boxes, since a box's area would set the size band of its mask.
-        masks = boxes = reference.load_res([_without(result, "bbox") for result in results])
-    if all("bbox" in result for result in results):
-        boxes = reference.load_res([_without(result, "segmentation") for result in results])
-    pairs = {"mask": (reference, masks if any(shaped) else None), "box": (reference, boxes)}
-    if any(shaped) and not all(shaped):
-        pairs["mask"] = _reference(truth, classes, boxes_ignored=True), masks
-
-    scores: Scores = {}
-    per_class: Scores = {name: {} for name in classes}
-    for kind, (expected, found) in pairs.items():
-        precision, recall = _curves(expected, found, kind, len(classes), max_detections)
-        scores[f"{kind}_ap"] = _mean(precision[..., 0])
-        scores[f"{kind}_ap50"] = _mean(precision[0, ..., 0])
-        scores[f"{kind}_ap75"] = _mean(precision[5, ..., 0])
-        scores |= {f"{kind}_ap{b}": _mean(precision[..., i]) for i, b in enumerate(_BANDS) if b}
-        scores |= {f"{kind}_ar{n}": _mean(recall[:, :, 0, i]) for i, n in enumerate((1, 10))}
-        scores |= {f"{kind}_ar{b}": _mean(recall[:, :, i, -1]) for i, b in enumerate(_BANDS)}
-        for i, name in enumerate(classes):
-            per_class[name][f"{kind}_ap"] = _mean(precision[:, :, i, 0])
-            per_class[name][f"{kind}_ap50"] = _mean(precision[0, :, i, 0])
-    return scores | {"per_class": per_class}
+def box_score(result: Result) -> float:
+    return result.get("box_score", result["score"])
 
 
-def most_of_a_class(truth: Sequence[Truth]) -> int:
-    """The largest number of objects of one class in one frame."""
-    counts = (Counter(o.label for o in frame.objects if not o.crowd) for frame in truth)
-    return max((max(count.values(), default=0) for count in counts), default=0)
+class CocoAp:
+    """Matches each frame's results to its truth. `limit` counts for each frame and class."""
+
+    def __init__(
+        self,
+        truth: Sequence[Truth],
+        results: Sequence[Sequence[Result]],
+        classes: Sequence[str],
+        limit: int,
+    ) -> None:
+        self.classes, self.limits = classes, [min(1, limit), min(10, limit), limit]
+        self.frames = len(truth)
+        shaped = [o.shape is not None for frame in truth for o in frame.objects]
+        reference = _reference(truth, classes, boxes_ignored=False)
+        masks = _loaded(reference, results, "segmentation")
+        boxes = _loaded(reference, results, "bbox") or masks
+        self.evaluations = {}
+        if masks is not None and any(shaped):
+            expected = reference if all(shaped) else _reference(truth, classes, boxes_ignored=True)
+            self.evaluations["mask"] = hotcoco.COCOeval(expected, masks, "segm")
+        if boxes is not None:
+            self.evaluations["box"] = hotcoco.COCOeval(reference, boxes, "bbox")
+
+    def curves(self, kind: str, frames: Sequence[int]) -> tuple[Array, Array]:
+        """Precision (class, IoU, recall, size) and recall (class, IoU, size, limit), or NaN."""
+        if (evaluation := self.evaluations.get(kind)) is None:
+            shape = len(self.classes), 10, 4
+            return np.full((*shape, 4), np.nan), np.full((*shape, 3), np.nan)
+        distinct = sorted(set(self.limits))
+        evaluation.params.max_dets = distinct
+        evaluation.params.img_ids = [frame + 1 for frame in frames]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        curves: Any = evaluation.eval
+        precision = np.moveaxis(np.asarray(curves["precision"])[..., -1], 2, 0)
+        recall = np.asarray(curves["recall"])[..., [distinct.index(n) for n in self.limits]]
+        recall = np.moveaxis(recall, 1, 0)
+        return np.where(precision < 0, np.nan, precision), np.where(recall < 0, np.nan, recall)
+
+    def scores(self, frames: Sequence[int]) -> Scores:
+        """AP and AR on these frames: overall, by size and by class."""
+        shares, per_class = {}, {}
+        for kind in ("mask", "box"):
+            precision, recall = self.curves(kind, frames)
+            per_class |= {f"{kind}_ap": precision[..., 0], f"{kind}_ap50": precision[:, 0, :, 0]}
+            shares |= {f"{kind}_ap{band}": precision[..., i] for i, band in enumerate(_BANDS)}
+            shares |= {f"{kind}_ap{n}": precision[:, i, :, 0] for i, n in ((0, 50), (5, 75))}
+            shares |= {f"{kind}_ar{n}": recall[:, :, 0, i] for i, n in enumerate((1, 10))}
+            shares |= {f"{kind}_ar{band}": recall[:, :, i, -1] for i, band in enumerate(_BANDS)}
+        overall = {key: percent(share) for key, share in shares.items()}
+        return overall | {"per_class": by_class(self.classes, per_class)}
 
 
-def _without(result: Result, key: str) -> Result:
-    if key in result:
-        result = result.copy()
-        del result[key]
-    return result
+def _loaded(
+    reference: hotcoco.COCO, frames: Sequence[Sequence[Result]], key: str
+) -> hotcoco.COCO | None:
+    """Only masks or only boxes, so that each sets its own size band. None if a result lacks it."""
+    rank = "box_score" if key == "bbox" else "score"
+    try:
+        results = [
+            {
+                "image_id": i,
+                "category_id": result["category_id"],
+                "score": result.get(rank, result["score"]),
+                key: result[key],
+            }
+            for i, own in enumerate(frames, start=1)
+            for result in own
+        ]
+    except KeyError:
+        return None
+    return reference.load_res(results)
 
 
 def _reference(truth: Sequence[Truth], classes: Sequence[str], boxes_ignored: bool) -> hotcoco.COCO:
@@ -105,25 +138,3 @@ def _reference(truth: Sequence[Truth], classes: Sequence[str], boxes_ignored: bo
             )
     categories = [{"id": i, "name": name} for name, i in numbers.items()]
     return hotcoco.COCO({"images": images, "annotations": annotations, "categories": categories})
-
-
-def _curves(
-    expected: hotcoco.COCO, found: hotcoco.COCO | None, kind: str, classes: int, limit: int
-) -> tuple[Array, Array]:
-    """Precision (IoU, recall, class, size) and recall (IoU, class, size, limit); -1: undefined."""
-    if found is None:
-        return np.full((10, 1, classes, 4), -1.0), np.full((10, classes, 4, 3), -1.0)
-    limits = [min(1, limit), min(10, limit), limit]
-    evaluation = hotcoco.COCOeval(expected, found, "segm" if kind == "mask" else "bbox")
-    distinct = sorted(set(limits))
-    evaluation.params.max_dets = distinct
-    evaluation.evaluate()
-    evaluation.accumulate()
-    curves: Any = evaluation.eval
-    recall = np.asarray(curves["recall"])[..., [distinct.index(n) for n in limits]]
-    return np.asarray(curves["precision"])[..., -1], recall
-
-
-def _mean(values: Array) -> float | None:
-    defined = values[values >= 0]
-    return 100 * float(defined.mean()) if defined.size else None

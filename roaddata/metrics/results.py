@@ -1,16 +1,19 @@
 """Reading anyone's COCO results file against a dataset."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from roaddata.core.dataset import Dataset, Frame
+from roaddata.core.dataset import Dataset
 from roaddata.core.errors import BadFile
-from roaddata.core.runs import Box, Mask
-from roaddata.core.segmentation import Segmentation, check_rle_size, parse_segmentation
+from roaddata.core.runs import Box, Mask, Size
+from roaddata.core.segmentation import Segmentation, parse_segmentation
 from roaddata.core.text import read_json
-from roaddata.metrics.ap import Result, Truth
+from roaddata.metrics.ap import Result
+from roaddata.metrics.pairing import Predictions, classes_by_id, frames_by_id
+from roaddata.metrics.tally import Guess
 
 
 class _Result(TypedDict):
@@ -21,62 +24,44 @@ class _Result(TypedDict):
     segmentation: NotRequired[Segmentation]
 
 
-def frame_numbers(frames: Sequence[Frame]) -> dict[int | str, int]:
-    """Positions from 1, by the dataset's own image id or, failing that, position or name."""
-    names = [
-        (key, i)
-        for i, frame in enumerate(frames, start=1)
-        for stem in [frame.stem.rpartition("/")[2]]
-        for key in {frame.name, frame.stem, stem, stem.removesuffix("_leftImg8bit")}
-    ]
-    uses = Counter(key for key, _ in names)
-    numbers: dict[int | str, int] = {key: i for key, i in names if uses[key] == 1}
-    for i, frame in enumerate(frames, start=1):
-        own = i if frame.id is None else frame.id
-        numbers[own] = numbers[str(own)] = i
-        if isinstance(own, str) and own.isdecimal():
-            numbers.setdefault(int(own), i)
-    return numbers
-
-
-def class_numbers(dataset: Dataset, classes: Sequence[str]) -> dict[int | str, int]:
-    """Positions in `classes` from 1, by the dataset's own category id or else by position."""
-    own = dataset.category_ids.get(dataset.splits[0]) or dict(enumerate(classes, start=1))
-    positions = {name: i for i, name in enumerate(classes, start=1)}
-    numbers = {number: positions[name] for number, name in own.items() if name in positions}
-    return numbers | {str(number): i for number, i in numbers.items()}
-
-
-def read_results(
-    path: Path, dataset: Dataset, truth: Sequence[Truth]
-) -> tuple[list[Result], Counter[str]]:
-    """The results for one split, renumbered for `coco_ap`, and a count of those left out."""
-    frames, classes = frame_numbers(dataset.frames), class_numbers(dataset, dataset.classes)
-    sizes = [list(frame.size_hw) for frame in truth]
-    results, notes = [], Counter[str]()
-    for position, result in enumerate(read_json(path, list[_Result])):
-        try:
-            if (image := frames.get(result["image_id"])) is None:
-                split = dataset.splits[0]
-                raise ValueError(f"no image in the {split} split has id {result['image_id']!r}")
-            if (category := classes.get(result["category_id"])) is None:
-                notes[f"results left out: no class has id {result['category_id']!r}"] += 1
-                continue
-            result["image_id"], result["category_id"] = image, category
-            field = result.get("segmentation")
-            if not (type(field) is dict and type(field["counts"]) is str and "size" in field):
-                _compress(result, truth[image - 1])
-            elif field["size"] != sizes[image - 1]:
-                check_rle_size(field, truth[image - 1].size_hw)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise BadFile(path, f"result {position}: {error}") from error
-        results.append(result)
-    if not any(all(key in result for result in results) for key in ("segmentation", "bbox")):
+def read_results(path: Path, dataset: Dataset, classes: tuple[str, ...]) -> Predictions:
+    """The results of `classes` for one split. Their masks are checked frame by frame."""
+    # Cityscapes' own ids for things start at 24, so they cannot be mistaken for places.
+    label_ids = dataset.legend if dataset.format == "cityscapes" else {}
+    unnumbered = dict(enumerate(classes, start=1)) | {
+        number: name for number, name in label_ids.items() if name in dataset.classes
+    }
+    names, positions = classes_by_id(dataset, unnumbered), frames_by_id(dataset.frames)
+    numbers = {key: classes.index(name) + 1 for key, name in names.items() if name in classes}
+    frames: list[dict[int, Result]] = [{} for _ in dataset.frames]
+    results, unknown = read_json(path, list[_Result]), Counter[int | str]()
+    for place, result in enumerate(results):
+        if (frame := positions.get(result["image_id"])) is None:
+            cause = f"no image in the {dataset.splits[0]} split has id {result['image_id']!r}"
+            raise BadFile(path, f"result {place}: {cause}")
+        if number := numbers.get(result["category_id"]):
+            result["category_id"], frames[frame][place] = number, result
+        else:
+            unknown[result["category_id"]] += 1
+    if not any(all(result.get(key) for result in results) for key in ("segmentation", "bbox")):
         raise BadFile(path, "every result must have a segmentation, or every result a bbox")
-    return results, notes
+    notes = Counter[str]()
+    for key, count in unknown.items():
+        notes[f"results left out: no scored class has id {key!r}; see --classes"] += count
+    readers = [partial(_checked, path, own) for own in frames]
+    return Predictions(classes, instance=True, readers=readers, notes=notes)
 
 
-def _compress(result: Result, frame: Truth) -> None:
-    shape, _ = parse_segmentation(result.pop("segmentation", None), frame.size_hw)
-    if shape:
-        result["segmentation"] = (shape if isinstance(shape, Mask) else shape.rasterise()).rle
+def _checked(path: Path, results: dict[int, Result], size_hw: Size) -> Guess:
+    for place, result in results.items():
+        try:
+            if field := result.pop("segmentation", None):
+                shape = parse_segmentation(field, size_hw)[0] or Mask.union([], size_hw)
+                result["segmentation"] = (shape if type(shape) is Mask else shape.rasterise()).rle
+            if not math.isfinite(result["score"]):
+                raise ValueError(f"the score is {result['score']}")
+            if "bbox" in result and not min(result["bbox"][2:]) >= 0:
+                raise ValueError("bbox is [x, y, width, height], and cannot have a negative side")
+        except (ValueError, TypeError, OverflowError) as error:
+            raise BadFile(path, f"result {place}: {error}") from error
+    return Guess(list(results.values()))

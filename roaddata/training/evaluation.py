@@ -1,20 +1,28 @@
 """Scoring a run, or anyone's predictions. Only the former imports torch."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from roaddata.converters.reading import Data, load
+from roaddata.converters.reading import Data, load, recognise
+from roaddata.core.classes import class_key
 from roaddata.core.dataset import Dataset, Frame
-from roaddata.core.errors import BadFile, RoadDataError, blame
+from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
 from roaddata.core.images import Photo
-from roaddata.core.parallel import progress
+from roaddata.core.output import RECORD
+from roaddata.core.parallel import parallel_map, progress
+from roaddata.core.scene import Scene
 from roaddata.core.selection import select, usual_classes
-from roaddata.metrics.ap import Result, Scores, Truth, coco_ap, most_of_a_class, results_of
+from roaddata.metrics import predictions as files
+from roaddata.metrics.ap import results_of
+from roaddata.metrics.figures import Scores
+from roaddata.metrics.pairing import Predictions, Reader
 from roaddata.metrics.results import read_results
+from roaddata.metrics.tally import Guess, Protocol, Tallies, Tally, Task
 
 if TYPE_CHECKING:
     from roaddata.training.predictor import Predictor
@@ -25,82 +33,190 @@ def evaluate(
     data: Data,
     *,
     split: str | None = None,
+    protocol: Protocol | None = None,
+    values: files.Values | None = None,
     max_detections: int = 100,
     device: str | None = None,
     workers: int | None = None,
 ) -> Scores:
-    """Score a run's folder or a COCO results file on one split of `data`, by default `val`."""
-    path = Path(predictions)
-    if not path.exists():
-        raise RoadDataError(f"{path} does not exist")
+    """Score a run's folder or prediction files on one split of `data`, by default `val`."""
+    dataset = scored_split(data, split)
+    options = {"protocol": protocol, "values": values, "max_detections": max_detections}
+    return tally(Path(predictions), dataset, **options, device=device, workers=workers).scores()
+
+
+def scored_split(data: Data, split: str | None) -> Dataset:
     dataset = load(data)
     # One annotation file that is named as the truth is the truth, whatever its split is called.
     one_file = any(source.is_file() for source in dataset.sources[:1])
-    dataset = dataset.split(split or (dataset.splits[0] if one_file else "val"))
-    if path.is_dir() or path.suffix == ".safetensors":
+    return dataset.split(split or (dataset.splits[0] if one_file else "val"))
+
+
+def tally(
+    path: Path,
+    dataset: Dataset,
+    *,
+    protocol: Protocol | None = None,
+    values: files.Values | None = None,
+    max_detections: int = 100,
+    device: str | None = None,
+    workers: int | None = None,
+) -> Tallies:
+    """Count a run's or some files' predictions against every labelled frame of one split."""
+    if not path.exists():
+        raise RoadDataError(f"{path} does not exist")
+    if protocol not in (None, "coco", "cityscapes") or values not in (None, "stored", "index"):
+        raise RoadDataError("protocol must be coco or cityscapes, and values stored or index")
+    if path.suffix == ".safetensors" or any(path.glob("*.safetensors")):
         from roaddata.training.predictor import Predictor
 
         predictor = Predictor(path, device=device, max_detections=max_detections)
-        scores = score_model(predictor, dataset, workers)
+        tallies = tally_model(predictor, dataset, protocol or "coco")
         step, steps = predictor.checkpoint.step, predictor.checkpoint.plan.steps
-        if step < steps:
-            scores["notes"][f"the run is unfinished, at step {step} of {steps}"] = 1
-        return scores
-    dataset, truth = _truth(usual_classes(dataset, "five"), workers)
-    results, notes = read_results(path, dataset, truth)
-    with blame(path):
-        return _scores(dataset, truth, results, max_detections, notes)
+        tallies.notes[f"the run is unfinished, at step {step} of {steps}"] = int(step < steps)
+        return tallies
+
+    dataset = _by_id(dataset)
+    lists = files.paired_files(path, ".txt", dataset) if not (path / RECORD).exists() else {}
+    protocol = protocol or ("cityscapes" if lists else "coco")
+    classes = usual_classes(dataset, "things" if protocol == "cityscapes" else "five").classes
+    if lists:
+        found = files.read_mask_lists(path, lists, dataset, classes)
+    else:
+        found = _read(path, dataset, classes, values)
+    dataset, task, notes = _task(found, dataset, protocol, max_detections)
+    pairs = list(zip(dataset.frames, found.readers, strict=True))
+    outcomes = parallel_map(partial(_tally_files, task), pairs, workers=workers, title="scoring")
+    return _gathered(task, dataset, outcomes, notes)
 
 
-def score_model(predictor: "Predictor", dataset: Dataset, workers: int | None = None) -> Scores:
+def _by_id(dataset: Dataset) -> Dataset:
+    """In COCO's AP, results with equal scores rank by their image's id."""
+    if not all(isinstance(frame.id, int) for frame in dataset.frames):
+        return dataset
+    return replace(dataset, frames=sorted(dataset.frames, key=lambda frame: frame.id or 0))
+
+
+def _read(
+    path: Path, dataset: Dataset, classes: tuple[str, ...], values: files.Values | None
+) -> Predictions:
+    if path.is_dir():
+        if (path / RECORD).is_file() or recognise(path) not in (None, "masks"):
+            return files.read_dataset(load(path), dataset)
+        return files.read_label_images(path, dataset, values)
+    with blame(path), path.open("rb") as file:
+        start = file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n")
+        text = start + file.read() if start.startswith(b"{") else b""
+    if b'"segments_info"' in text:
+        return files.read_panoptic(path, dataset, usual_classes(dataset, "things").classes)
+    if b'"images"' in text:
+        return files.read_dataset(load(path, "coco"), dataset)
+    return read_results(path, dataset, classes)
+
+
+def _tally_files(task: Task, pair: tuple[Frame, Reader]) -> Tally | None:
+    frame, read = pair
+    truth = frame.load()
+    return task.tally(frame.name, truth, read(truth.size_hw)) if truth.labelled else None
+
+
+def score_model(
+    predictor: "Predictor", dataset: Dataset, workers: int | None = None, *, details: bool = False
+) -> Scores:
     """Predict every frame of one split, and score the model's own classes."""
-    classes, notes = predictor.model.classes, Counter[str]()
-    if tuple(classes) != dataset.classes:
-        chosen = select(dataset, classes)
-        notes.update(
-            f"class {name!r} is not scored: the run does not know it"
-            for name in usual_classes(dataset, "five").classes
-            if name not in chosen.classes
-        )
-        dataset = chosen
-    dataset, truth = _truth(dataset, workers)
-    scenes = progress(predictor.stream(_photos(dataset)), len(dataset), "predicting")
-    results = results_of([scene.objects for scene in scenes], classes)
-    return _scores(
-        replace(dataset, classes=classes), truth, results, predictor.max_detections, notes
+    tallies = tally_model(predictor, dataset)
+    return tallies.scores() | ({"details": tallies.details()} if details else {})
+
+
+def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "coco") -> Tallies:
+    classes, semantic = tuple(predictor.model.classes), tuple(predictor.model.semantic_classes)
+    kinds = bool(classes), bool(semantic), bool(classes and semantic)
+    found = Predictions(classes, semantic, *kinds)
+    dataset, task, notes = _task(found, _by_id(dataset), protocol, predictor.max_detections)
+    faults: list[BadFile] = []
+
+    def labelled() -> Iterator[tuple[str, Scene, Photo]]:
+        for frame in progress(iter(dataset.frames), len(dataset), "predicting"):
+            try:
+                if (truth := frame.load()).labelled:
+                    if truth.photo is None:
+                        raise BadFile(frame.name, "the frame has labels but no photo")
+                    truth.photo.verify(truth.size_hw)
+                    if not faults:  # after one, the rest are only checked
+                        yield frame.name, truth, truth.photo
+            except BadFile as fault:
+                faults.append(fault)
+
+    def tallies() -> Iterator[Tally | BadFile]:
+        # Only the frames of one batch wait here, each with its photo.
+        waiting: deque[tuple[str, Scene]] = deque()
+        photos = (waiting.append((name, truth)) or photo for name, truth, photo in labelled())
+        for scene in predictor.stream(photos):
+            results = results_of(scene.objects, scene.size_hw, classes)
+            guess = Guess(results, scene.semantic, getattr(scene, "panoptic", None))
+            yield task.tally(*waiting.popleft(), guess)
+        yield from faults
+
+    return _gathered(task, dataset, tallies(), notes)
+
+
+def _task(
+    found: Predictions, dataset: Dataset, protocol: Protocol, max_detections: int
+) -> tuple[Dataset, Task, Counter[str]]:
+    """The truth in the predictions' spelling, and the scores that both sides allow."""
+    known = {class_key(name): name for name in (*found.classes, *found.semantic_classes)}
+    names = (*dataset.classes, *dataset.legend.values())
+    dataset = select(
+        dataset, None, {n: known[k] for n in names if known.get(k := class_key(n), n) != n}
     )
+    notes = found.notes.copy()
+    instance = found.classes * (found.instance and bool(dataset.classes))
+    if instance:
+        select(dataset, instance)  # refuses names that are absent, or that look mistyped
+    semantic = tuple(name for name in found.semantic_classes if name in dataset.semantic_classes)
+    things = tuple(name for name in found.classes if name in dataset.classes)
+    stuff = tuple(name for name in semantic if name not in found.classes)
+    panoptic = tuple(n for n in dict.fromkeys(semantic + things) if n in things + stuff)
+    task = Task(
+        instance,
+        semantic * found.semantic,
+        panoptic * (found.panoptic and bool(semantic)),
+        things,
+        dataset.semantic_classes,
+        protocol,
+        max_detections,
+    )
+    if not (task.instance or task.semantic or task.panoptic):
+        wanted = "semantic maps of the predicted classes" if found.semantic_classes else "objects"
+        wanted = wanted if found.classes or found.semantic_classes else "labels of that kind"
+        raise RoadDataError(f"{dataset.name} has no {wanted} to score against")
+    expected = usual_classes(dataset, "things" if protocol == "cityscapes" else "five").classes
+    expected = expected * bool(instance) + dataset.semantic_classes * bool(semantic)
+    for name in dict.fromkeys(expected):
+        notes[f"class {name!r} is not scored: it is not predicted"] += name not in known.values()
+    for name in known.values():
+        notes[f"class {name!r} is not scored: the truth lacks it"] += name not in things + semantic
+    return dataset, task, notes
 
 
-def _photos(dataset: Dataset) -> Iterator[Photo]:
-    for frame in dataset.frames:
-        scene = frame.load()
-        if scene.photo is None:
-            raise BadFile(frame.name, "the frame has labels but no photo")
-        scene.photo.verify(scene.size_hw)
-        yield scene.photo
+def _gathered(
+    task: Task, dataset: Dataset, outcomes: Iterator[Tally | BadFile | None], notes: Counter[str]
+) -> Tallies:
+    faults = list(dataset.faults)
 
+    def sound() -> Iterator[Tally]:
+        for outcome in outcomes:
+            if isinstance(outcome, BadFile):
+                faults.append(outcome)
+            elif outcome:
+                yield outcome
+        if faults:
+            raise BadFiles(faults, "Nothing was scored.")
 
-def _frame_truth(frame: Frame) -> Truth | None:
-    scene = frame.load()
-    return Truth(scene.size_hw, scene.objects) if scene.labelled else None
-
-
-def _truth(dataset: Dataset, workers: int | None) -> tuple[Dataset, list[Truth]]:
-    """The labelled frames, and their objects."""
-    truth = dataset.map(_frame_truth, workers=workers, title="reading the truth")
-    if not any(truth):
+    tallies = Tallies(task, dataset.splits[0], sound(), notes)
+    if not tallies.frames:
         raise RoadDataError(
             f"the {dataset.splits[0]} split of {dataset.name} has no ground truth to score against"
         )
-    frames = [frame for frame, own in zip(dataset.frames, truth, strict=True) if own]
-    return replace(dataset, frames=frames), list(filter(None, truth))
-
-
-def _scores(
-    dataset: Dataset, truth: list[Truth], results: list[Result], limit: int, notes: Counter[str]
-) -> Scores:
-    if (most := most_of_a_class(truth)) > limit:
-        notes[f"a frame has {most} objects of one class; --max-detections is only {limit}"] = 1
-    scores = coco_ap(truth, results, dataset.classes, max_detections=limit)
-    head = {"protocol": "coco", "split": dataset.splits[0], "frames": len(truth)}
-    return head | {"max_detections": limit} | scores | {"notes": dict(notes)}
+    tallies.notes["frames left out: they have no ground truth"] = len(dataset) - len(tallies.frames)
+    return tallies
