@@ -16,8 +16,15 @@ _HOMES = {
     "RoadDataError": "core.errors",
     "load": "converters.reading",
     "save": "converters.writing",
+    "merge": "converters.merging",
+    "split": "converters.splitting",
+    "ships": "converters.ships",
+    "extract_frames": "converters.stills",
+    "check": "converters.checking",
     "evaluate": "training.evaluation",
     "train": "training.loop",
+    "predict": "training.predicting",
+    "export": "training.export",
     "Predictor": "training.predictor",
 }
 _PACKAGES = ("augment", "metrics", "models", "report", "spectra")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from roaddata.converters.checking import Report
     from roaddata.converters.writing import Summary
 
 
@@ -41,6 +42,24 @@ def print_counts(heading: str, counts: Mapping[str, int]) -> None:
         click.echo(heading)
     for cause, count in counts.items():
         click.echo(f"  {count:>7,}  {_plain(cause)}")
+
+
+def print_check(report: "Report", shown: int = 10) -> None:
+    sizes = {name: own | report.sizes[name] for name, own in report.classes.items()}
+    tables = {"split": report.splits, "objects": sizes, "frames that show": report.semantic}
+    for heading, table in tables.items():
+        if rows := [[name, *own.values()] for name, own in table.items() if any(own.values())]:
+            print_table([[heading, *next(iter(table.values()))], *rows])
+            click.echo()
+    print_counts("Notes:", report.notes)
+    for finding in report.findings:
+        click.echo(f"{finding.level.capitalize()}: {finding.message}: {finding.count:,}")
+        most = None if finding.kind == "bad_file" else shown
+        for example in finding.examples[:most]:
+            click.echo(f"  {_plain(example)}")
+        if most and len(finding.examples) > most:
+            click.echo(f"  and {len(finding.examples) - most:,} more, which --json lists")
+    click.echo("Nothing found would harm training." if report.ok else "The errors harm training.")
 
 
 def print_written(summary: "Summary", out: Path, as_json: bool) -> None:

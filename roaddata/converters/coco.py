@@ -30,10 +30,11 @@ from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import LabelMap
 from roaddata.core.runs import Box, Size
-from roaddata.core.scene import Instance, Scene
+from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.segmentation import Segmentation, parse_segmentation, to_segmentation
 from roaddata.core.text import parse_json, read_json
 
+REPEATED_IDS = "annotation ids that were repeated or missing"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 
 
@@ -147,7 +148,7 @@ def _warnings(annotations: Sequence[_Annotation]) -> Counter[str]:
     all_crowds = all(annotation.iscrowd for annotation in annotations)
     return +Counter(
         {
-            "annotation ids that were repeated or missing": repeated,
+            REPEATED_IDS: repeated,
             "objects whose keypoints are left out": sum(bool(a.keypoints) for a in annotations),
             "annotations in a file where all are crowds, which nothing trains on; "
             "--clear-crowds makes them objects": len(annotations) * all_crowds,
@@ -165,7 +166,7 @@ def _scene(context: _Context, image: Image, annotations: Sequence[_Annotation]) 
             if instance := _instance(record, context.names, size_hw, notes):
                 objects.append(instance)
             else:
-                dropped["neither a shape nor a box"] += 1
+                dropped[NO_PIXEL] += 1
     except (ValueError, TypeError, OverflowError) as error:
         raise BadFile(place.index, f"annotation {record and record.id}: {error}") from error
     semantic = None

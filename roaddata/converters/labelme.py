@@ -196,7 +196,7 @@ def _scene(context: _Context, path: Path, found: Path | None, look: _Look) -> Sc
 def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> None:
     name = sink.photo(frame.split, frame, scene)
     if scene.labelled:
-        file = {
+        file: dict[str, Any] = {
             "version": _VERSION,
             "flags": {},
             "shapes": labelme_shapes.from_scene(scene, sink),

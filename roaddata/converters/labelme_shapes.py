@@ -15,7 +15,7 @@ from roaddata.converters.contract import Sink
 from roaddata.core.classes import class_key
 from roaddata.core.errors import BadFile
 from roaddata.core.images import encode_png, read_labels
-from roaddata.core.polygons import MAX_COORDINATE, Polygons, rectangle, within_frame
+from roaddata.core.polygons import CLIPPED, MAX_COORDINATE, Polygons, rectangle, within_frame
 from roaddata.core.runs import Mask, Size
 from roaddata.core.scene import NO_PIXEL, Instance, Scene, cover
 
@@ -84,7 +84,7 @@ def _instance(shape: Shape, size_hw: Size, notes: Counter[str]) -> Instance | st
         return Instance(shape["label"], None, box, box[2] * box[3], **details)  # type: ignore[arg-type]
     drawn = _outline(kind, points, shape, size_hw)
     if isinstance(drawn, Polygons) and (inside := within_frame(drawn)) is not drawn:
-        notes["shapes clipped to the photo"] += 1
+        notes[CLIPPED] += 1
         drawn = inside
     instance = Instance.of(shape["label"], drawn, **details)
     return instance if instance.area else NO_PIXEL

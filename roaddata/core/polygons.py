@@ -11,6 +11,7 @@ from roaddata.core.runs import Array, Mask, Size
 # The rasteriser's time and memory follow the outline's length, not the frame's size.
 MAX_COORDINATE = 1_000_000
 MAX_OUTLINE_PX = 20_000_000
+CLIPPED = "shapes clipped to the photo"
 
 
 class Polygons(msgspec.Struct, frozen=True, gc=False):

@@ -29,7 +29,7 @@ def select(
     things = _distinct([names[name] for name in dataset.classes])
     semantic = _distinct([names[name] for name in dataset.semantic_classes])
     if classes is not None:
-        wanted = _parse(classes)
+        wanted = parse_classes(classes)
         spelling = {class_key(name): name for name in wanted}
         names = {old: spelling.get(class_key(new), new) for old, new in names.items()}
         things = _distinct([names[name] for name in dataset.classes])
@@ -90,7 +90,7 @@ def _relabel(
 def with_components(dataset: Dataset, classes: str | Sequence[str]) -> Dataset:
     """Make an object of each connected region of these semantic classes."""
     known = {class_key(n): n for n in dataset.semantic_classes if n not in dataset.classes}
-    wanted = [class_key(name) for name in _parse(classes)]
+    wanted = [class_key(name) for name in parse_classes(classes)]
     if not known.keys() >= set(wanted):
         raise RoadDataError(
             f"--components takes semantic classes without objects; {dataset.name} has "
@@ -113,7 +113,7 @@ def _components(names: Sequence[str], scene: Scene) -> Scene:
     return scene.edit(objects=[*scene.objects, *found], notes=notes)
 
 
-def _parse(classes: str | Sequence[str]) -> tuple[str, ...]:
+def parse_classes(classes: str | Sequence[str]) -> tuple[str, ...]:
     if isinstance(classes, str):
         classes = CLASS_SETS.get(classes.strip()) or classes.split(",")
     names = tuple(name.strip() for name in classes if name.strip())
