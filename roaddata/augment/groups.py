@@ -1,5 +1,6 @@
 """Cutting the groups of objects that can be pasted out of one scene."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from roaddata.augment.matching import histogram
+from roaddata.augment.matching import Colour, histogram, mean_colour
 from roaddata.augment.rules import Rules
 from roaddata.core.images import look_up
 from roaddata.core.runs import Array, Mask, Size, Window, paint_over
@@ -28,6 +29,7 @@ class Group:
     source: str
     source_hw: Size
     histogram: Array  # (3, 256) of the whole source photo
+    surround: Colour  # of the source photo just outside the group
 
     def scaled(self, factor: float) -> "Group | None":
         """None if a part vanishes."""
@@ -42,6 +44,13 @@ class Group:
         return replace(self, pixels=pixels[tight], parts=parts[tight])
 
 
+def source_of(scene: Scene) -> str:
+    """What tells a scene's photo from the others, so that it is not pasted into itself."""
+    if scene.photo is None or scene.photo.array is None:
+        return str(scene.photo and scene.photo.path)
+    return str(zlib.crc32(scene.photo.array[::16, ::16].tobytes()))
+
+
 def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     """The scene's usable groups, and why the others would float or look cut."""
     numbers = {name: i for i, name in enumerate(rules.pasted, start=1)}
@@ -54,7 +63,8 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     masks = [instance.mask(scene.size_hw) for instance in objects]
     paint_over(classes, masks, [numbers[instance.label] for instance in objects])
 
-    groups, rejected, counts = [], Counter[str](), None
+    groups, counts = [], None
+    rejected = Counter("only a box" for o in scene.objects if not o.shape and o.label in numbers)
     for family in rules.families:
         members = np.isin(np.arange(256), [numbers[name] for name in family]).view(np.uint8)
         kin = [(o, m) for o, m in zip(objects, masks, strict=True) if o.label in family]
@@ -68,10 +78,21 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
                 rejected[found] += 1
                 continue
             counts = histogram(scene.pixels) if counts is None else counts
-            source = str(scene.photo and scene.photo.path)
             pixels, lowest = scene.pixels[window].copy(), window[0].stop - 1
-            groups.append(Group(pixels, *found, lowest, source, scene.size_hw, counts))
+            light = counts, _surround(scene.pixels, inside, window)
+            groups.append(Group(pixels, *found, lowest, source_of(scene), scene.size_hw, *light))
     return groups, rejected
+
+
+def _surround(pixels: Array, inside: Array, window: Window) -> Colour:
+    """The mean colour of a thin ring round a group."""
+    rows, columns = window
+    reach = min(
+        12, rows.start, columns.start, *np.subtract(pixels.shape[:2], (rows.stop, columns.stop))
+    )
+    padded = np.pad(inside, reach).view(np.uint8)
+    around = pixels[rows.start - reach :, columns.start - reach :][: len(padded), : padded.shape[1]]
+    return mean_colour(around, cv2.dilate(padded, None, iterations=reach) - padded)
 
 
 def _components(member: Array) -> list[tuple[Array, Window]]:

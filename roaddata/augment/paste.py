@@ -1,27 +1,27 @@
 """Histogram-matched copy-paste, for one scene and for a whole dataset."""
 
-import itertools
 import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
-from roaddata.augment.bank import MOST_BYTES, build_bank
-from roaddata.augment.groups import Group
-from roaddata.augment.matching import histogram, matching_table
+from roaddata.augment.bank import Bank, build_bank
+from roaddata.augment.groups import Group, source_of
+from roaddata.augment.matching import gain_table, histogram, matching_table, mean_colour
 from roaddata.augment.placement import Site
 from roaddata.augment.rules import Rules, choose_rules
 from roaddata.core.classes import class_key
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFiles, RoadDataError
-from roaddata.core.images import VOID, LabelMap, Photo, look_up
-from roaddata.core.runs import Array, Mask, Size
+from roaddata.core.images import VOID, LabelMap, Photo
+from roaddata.core.runs import Mask, Size
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.selection import relabel
 
@@ -43,7 +43,6 @@ class CopyPaste:
         *,
         objects_from: Dataset | None = None,
         rules: Rules | Path | str | None = None,
-        most_bytes: int = MOST_BYTES,
         skip_bad: bool = False,
         workers: int | None = None,
         **limits: Any,
@@ -53,15 +52,16 @@ class CopyPaste:
         source = dataset if objects_from is None else _spelt_as(objects_from, dataset)
         self.mode, self._foreign = mode, objects_from is not None
         self.rules = choose_rules(source, dataset, rules, limits)
-        self.bank = build_bank(
-            source.split("train"), self.rules, most_bytes=most_bytes, workers=workers
-        )
-        if (faults := [*source.faults, *self.bank.faults]) and not skip_bad:
-            raise BadFiles(faults, "Nothing was written. --skip-bad writes the rest.")
+        self.bank = build_bank(source.split("train"), self.rules, workers=workers)
+        faults = [*source.faults, *self.bank.faults.values()]
+        if faults and not (skip_bad and self.bank.groups):
+            raise BadFiles(faults)
         if not self.bank.groups:
-            causes = "; ".join(f"{n} {cause}" for cause, n in self.bank.rejected.most_common())
+            causes = "; ".join(f"{cause}: {n}" for cause, n in self.bank.rejected.most_common())
             raise RoadDataError(f"{source.name} has nothing to paste ({causes or 'no objects'})")
-        self.dataset = _with_classes_of(self.bank.groups, dataset)
+        if not any(self.rules.favour.get(name, 1) for name in self.bank.holding):
+            raise RoadDataError("every class that can be pasted has a weight of 0")
+        self.dataset = _with_classes_of(self.bank, dataset)
 
     def __call__(self, scene: Scene, rng: np.random.Generator | int | None = None) -> Scene:
         return self.apply(self.plan(scene, np.random.default_rng(rng)), scene)
@@ -69,11 +69,11 @@ class CopyPaste:
     def plan(self, scene: Scene, rng: np.random.Generator) -> list[Placement]:
         """Choose groups and their places. This reads labels only, and ignores the mode."""
         site, placed = Site(scene, self.rules), list[Placement]()
-        drawn = self.bank.draw(rng, self.rules, but=str(scene.photo and scene.photo.path))
-        for index in itertools.islice(drawn, self.rules.draws * scene.labelled):
+        drawn = self.bank.draw(rng, self.rules.favour, but=source_of(scene))
+        for index, whole in islice(drawn, self.rules.draws * scene.labelled):
             if len(placed) == self.rules.groups:
                 break
-            group = self._sized(index, scene.size_hw)
+            group = self._sized(whole, scene.size_hw)
             if group and (corner := site.place(group, rng)):
                 placed.append((index, *corner))
         return placed
@@ -82,27 +82,31 @@ class CopyPaste:
         """Paste with hard edges, so that pixels and every layer of labels agree."""
         if not placements:
             return scene
+        if (scene.pixels.dtype, scene.pixels.shape[2:]) != (np.uint8, (3,)):
+            raise RoadDataError("a scene's photo must be (H, W, 3) uint8")
         pixels, objects, pasted = scene.pixels.copy(), list(scene.objects), list(scene.pasted)
         values = scene.semantic.values.copy() if scene.semantic else None
         numbers = {name: value for value, name in reversed(list(self.dataset.legend.items()))}
-        wanted: dict[tuple[str, ...], Array] = {}
+        matched = self.mode == "matched"
+        wanted = histogram(pixels) if matched and not self.rules.flat else None
         for index, x, y in placements:
-            group: Any = self._sized(index, scene.size_hw)
+            group: Any = self._sized(self.bank.groups[index], scene.size_hw)
             window = np.s_[y : y + len(group.parts), x : x + group.parts.shape[1]]
             inside, colours = group.parts > 0, group.pixels
-            if self.mode == "matched":
-                ground = self.rules.ground_of(group.labels) if self.rules.flat else ()
-                if ground not in wanted:
-                    wanted[ground] = _histogram_of(scene, ground)
-                colours = cv2.LUT(colours, matching_table(group.histogram, wanted[ground]))
+            if wanted is not None:
+                colours = cv2.LUT(colours, matching_table(group.histogram, wanted))
+            elif matched:  # a road's narrow histogram would flatten the object into a stain
+                ground = mean_colour(pixels[window], group.parts)
+                colours = cv2.LUT(colours, gain_table(group.surround, ground))
             cv2.copyTo(colours, group.parts, pixels[window])
             if values is not None:
                 stored = np.array([VOID, *(numbers[name] for name in group.labels)], np.uint8)
-                np.copyto(values[window], stored[group.parts], where=inside)
+                cv2.copyTo(stored.take(group.parts), group.parts, values[window])
+            pasted.append(mask := Mask.from_array(inside, scene.size_hw, (x, y)))
             for part, label in enumerate(group.labels[: group.objects], start=1):
-                mask = Mask.from_array(group.parts == part, scene.size_hw, (x, y))
+                if len(group.labels) > 1:
+                    mask = Mask.from_array(group.parts == part, scene.size_hw, (x, y))
                 objects.append(Instance.of(label, mask))
-            pasted.append(Mask.from_array(inside, scene.size_hw, (x, y)))
         return scene.edit(
             photo=Photo.from_array(pixels),
             objects=objects,
@@ -110,9 +114,8 @@ class CopyPaste:
             pasted=pasted,
         )
 
-    def _sized(self, index: int, size_hw: Size) -> Group | None:
+    def _sized(self, group: Group, size_hw: Size) -> Group | None:
         """A group at the scene's scale. Within one dataset, only a clear difference counts."""
-        group = self.bank.groups[index]
         factor = size_hw[0] / group.source_hw[0]
         if factor == 1 or (not self._foreign and 2 / 3 < factor < 3 / 2):
             return group
@@ -122,14 +125,6 @@ class CopyPaste:
         )
 
 
-def _histogram_of(scene: Scene, ground: Sequence[str]) -> Array:
-    """Of the whole photo, or of the ground alone for objects that lie flat on it."""
-    if not (ground and scene.semantic):
-        return histogram(scene.pixels)
-    table = scene.semantic.table(dict.fromkeys(ground, 1), 0)
-    return histogram(scene.pixels, look_up(table, scene.semantic.values))
-
-
 def _spelt_as(source: Dataset, target: Dataset) -> Dataset:
     usual = {class_key(name): name for name in (*target.legend.values(), *target.classes)}
     names = {name: usual.get(class_key(name), name) for name in source.classes}
@@ -137,13 +132,11 @@ def _spelt_as(source: Dataset, target: Dataset) -> Dataset:
     return replace(relabel(source, names, legend), classes=tuple(names.values()))
 
 
-def _with_classes_of(groups: Sequence[Group], dataset: Dataset) -> Dataset:
-    things = dict.fromkeys(name for group in groups for name in group.labels[: group.objects])
-    classes = tuple(dict.fromkeys((*dataset.classes, *things)))
+def _with_classes_of(bank: Bank, dataset: Dataset) -> Dataset:
+    classes = tuple(dict.fromkeys((*dataset.classes, *bank.things)))
     if not dataset.legend:
         return replace(dataset, classes=classes)
-    named = dict.fromkeys(name for group in groups for name in group.labels)
-    new = [name for name in named if name not in dataset.legend.values()]
+    new = [name for name in bank.holding if name not in dataset.legend.values()]
     # From the top, since small values outside the legend may be in use as void.
     free = [value for value in range(VOID - 1, -1, -1) if value not in dataset.legend]
     if len(free) < len(new):
@@ -165,13 +158,22 @@ def copypaste(
     workers: int | None = None,
     **options: Any,
 ) -> Dataset:
-    """`dataset` with pasted copies of each training frame. `options` are those of `CopyPaste`."""
-    paste = CopyPaste(dataset, mode, workers=workers, **options)
+    """`dataset` with pasted copies of each training frame. `options` are those of `CopyPaste`.
+
+    Bad files are left in the result's `faults`, so that saving it lists them with any others.
+    """
+    dataset.split("train")  # an error now, not after the objects have been cut
+    paste = CopyPaste(dataset, mode, workers=workers, skip_bad=True, **options)
     source: Dataset | None = options.get("objects_from")
-    train = paste.dataset.split("train")
-    # A bad frame gets no copy here; the writer reports it when it meets the original.
+    faults, positions = [*(source.faults if source else ()), *paste.bank.faults.values()], count()
+    frames = [
+        frame
+        for frame in paste.dataset.frames
+        if source or frame.split != "train" or next(positions) not in paste.bank.faults
+    ]
+    train = replace(paste.dataset, frames=frames).split("train")
+    # Any other bad frame gets no copy here; the writer reports it when it meets the original.
     plans, _ = train.survey(partial(_plans, paste, seed, copies), workers=workers, title="placing")
-    frames = list(paste.dataset.frames)
     notes = Counter({f"groups not used: {why}": n for why, n in paste.bank.rejected.items()})
     for frame, own in plans:
         for copy, placements in enumerate(own, start=1):
@@ -184,8 +186,8 @@ def copypaste(
         paste.dataset,
         frames=frames,
         sources=dataset.sources + (source.sources if source else ()),
-        faults=(*dataset.faults, *(source.faults if source else ()), *paste.bank.faults),
-        frames_left_out=dataset.frames_left_out + len(dataset) - len(frames),
+        faults=(*dataset.faults, *faults),
+        frames_left_out=dataset.frames_left_out + len(dataset) - len(frames) - len(faults),
         notes=dataset.notes + notes,
         augmented=True,
     )

@@ -3,8 +3,9 @@
 import numpy as np
 
 from roaddata.augment.groups import Group
-from roaddata.augment.rules import Rules
-from roaddata.core.images import look_up
+from roaddata.augment.rules import Names, Rules
+from roaddata.core.compiled import compiled
+from roaddata.core.errors import RoadDataError
 from roaddata.core.runs import Array, Mask
 from roaddata.core.scene import Scene
 
@@ -14,53 +15,89 @@ class Site:
 
     def __init__(self, scene: Scene, rules: Rules) -> None:
         self._scene, self._rules = scene, rules
-        self._taken = [*scene.masks(), *([scene.void] if scene.void else [])]
-        if scene.semantic:
-            keep = (*rules.pasted, *rules.occluders, *rules.protected)
-            self._blocked = scene.semantic.table(dict.fromkeys(keep, 1), 0)
+        self._masks = [*scene.masks(), *([scene.void] if scene.void else [])]
+        self._boxes = [mask.box for mask in self._masks]
+        self._pasted = np.zeros(scene.size_hw, np.uint8)
+        self._values = scene.semantic.values if scene.semantic else self._pasted
+        if (self._values.shape, self._values.dtype) != (self._pasted.shape, np.uint8):
+            raise RoadDataError("a scene's semantic map must be uint8, and of the scene's size")
+        self._kept = self._named((*rules.pasted, *rules.occluders, *rules.protected), False)
+        self._grounds = {own: self._named(own, True) for own in {(), *rules.grounds.values()}}
 
-    def ground_table(self, group: Group) -> Array | None:
-        """(256,) 1 for each semantic value that the group may stand on; None for anywhere."""
-        ground, semantic = self._rules.ground_of(group.labels), self._scene.semantic
-        return semantic.table(dict.fromkeys(ground, 1), 0) if semantic and ground else None
+    def _named(self, names: Names, otherwise: bool) -> Array:
+        """(256,) bool: the values that have these names; `otherwise` without names or a map."""
+        if not (names and self._scene.semantic):
+            return np.full(256, otherwise)
+        return self._scene.semantic.table(dict.fromkeys(names, 1), 0).view(bool)
 
     def place(self, group: Group, rng: np.random.Generator) -> tuple[int, int] | None:
         """The (x, y) of the group's top-left corner, now taken, or None if it fits nowhere."""
-        inside, ground = group.parts > 0, self.ground_table(group)
-        semantic, (height, width) = self._scene.semantic, inside.shape
-        for x, y in self._candidates(group, inside, ground, rng):
-            if semantic:
-                under = semantic.values[y : y + height, x : x + width]
-                if (look_up(self._blocked, under) & inside).any():
-                    continue
-                if self._rules.flat and ground is not None and not ground[under[inside]].all():
-                    continue
-            mask = Mask.from_array(inside, self._scene.size_hw, (x, y))
-            if not mask.overlaps(*self._taken):
-                self._taken.append(mask)
+        rules, rows, (height, width) = self._rules, len(self._values), group.parts.shape
+        row = round((group.lowest_row + 1) * rows / group.source_hw[0])  # of the support
+        first, last = row - rules.row_reach(rows), row + rules.row_reach(rows)
+        ground = self._grounds[rules.ground_of(group.labels)]
+        blocked = self._kept | ~ground if rules.flat else self._kept
+        band = max(first, height), min(last, rows - 1)
+        draws = rng.random(rules.tries)
+        corners = _grounded(self._values, ground, group.parts, *band, draws, rules.least_grounded)
+        while len(corners := _from_free(self._values, blocked, self._pasted, group.parts, corners)):
+            (x, y), corners = corners[0].tolist(), corners[1:]
+            if not self._covers_an_object(group, x, y):
+                self._pasted[y : y + height, x : x + width] |= group.parts
                 return x, y
         return None
 
-    def _candidates(
-        self, group: Group, inside: Array, ground: Array | None, rng: np.random.Generator
-    ) -> list[list[int]]:
-        """Corners for which the group is inside the frame and its support is on its ground."""
-        rules, (rows, columns), (height, width) = self._rules, self._scene.size_hw, inside.shape
-        row = round((group.lowest_row + 1) * rows / group.source_hw[0])  # of the support
-        first = max(row - rules.row_reach(rows), height)
-        last = min(row + rules.row_reach(rows), rows - 1)
-        if first > last or width > columns:
-            return []
-        if ground is None or self._scene.semantic is None:
-            lows, highs = (0, first - height), (columns - width + 1, last - height + 1)
-            return rng.integers(lows, highs, (rules.tries, 2)).tolist()
-        band = look_up(ground, self._scene.semantic.values[first : last + 1]).view(bool)
-        if not len(valid := np.flatnonzero(band)):
-            return []
-        feet = np.flatnonzero(inside[-1])
-        ys, xs = np.divmod(valid[rng.integers(len(valid), size=rules.tries)], columns)
-        xs -= feet[len(feet) // 2]
-        within = (xs >= 0) & (xs + width <= columns)
-        ys, xs = ys[within], xs[within]
-        grounded = band[ys[:, None], xs[:, None] + feet].mean(axis=1) >= rules.least_grounded
-        return np.stack((xs, ys + first - height), axis=1)[grounded].tolist()
+    def _covers_an_object(self, group: Group, x: int, y: int) -> bool:
+        height, width = group.parts.shape
+        near = [
+            mask
+            for mask, (left, top, w, h) in zip(self._masks, self._boxes, strict=True)
+            if -width < x - left < w and -height < y - top < h
+        ]
+        size_hw = self._scene.size_hw
+        return bool(near) and Mask.from_array(group.parts, size_hw, (x, y)).overlaps(*near)
+
+
+@compiled
+def _grounded(
+    values: Array, ground: Array, parts: Array, first: int, last: int, draws: Array, least: float
+) -> Array:
+    """(N, 2) corners at which the group is inside the frame and stands on its ground.
+
+    Each of the `draws`, in [0, 1), picks a ground pixel of rows first..last to stand on.
+    """
+    (height, width), columns = parts.shape, values.shape[1]
+    valid, count = np.empty(max(last + 1 - first, 0) * columns, np.int32), np.uint64(0)
+    for y in range(first, last + 1):
+        for x, value in enumerate(values[y]):
+            valid[count] = y * columns + x
+            count += np.uint64(ground[value])
+    feet = np.nonzero(parts[-1])[0]
+    corners, found = np.empty((len(draws), 2), np.int64), 0
+    for draw in draws[: len(draws) if count else 0]:
+        y, x = divmod(valid[int(draw * count)], columns)
+        x -= feet[len(feet) // 2]
+        if x >= 0 and x + width <= columns:
+            standing = 0
+            for foot in feet:
+                standing += ground[values[y, x + foot]]
+            if standing / len(feet) >= least:
+                corners[found, 0], corners[found, 1] = x, y - height
+                found += 1
+    return corners[:found]
+
+
+@compiled
+def _from_free(values: Array, blocked: Array, pasted: Array, parts: Array, corners: Array) -> Array:
+    """`corners` from the first at which the group covers no blocked class and no earlier paste."""
+    for i in range(len(corners)):
+        x, y = corners[i, 0], corners[i, 1]
+        for row in range(len(parts) - 1, -1, -1):  # most things in the way are near the ground
+            own, under, taken, hit = parts[row], values[y + row, x:], pasted[y + row, x:], False
+            for column in range(len(own)):
+                hit |= (own[column] > 0) & (blocked[under[column]] | (taken[column] > 0))
+            if hit:
+                break
+        else:
+            return corners[i:]
+    return corners[:0]

@@ -38,6 +38,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     most_occluded: Share = 0.15
     least_supported: Share = 0.5
     least_grounded: Share = 0.8
+    bank_megabytes: Annotated[float, msgspec.Meta(gt=0)] = 512
 
     @property
     def pasted(self) -> Names:
@@ -79,6 +80,11 @@ def choose_rules(
         )
     if len(chosen.pasted) > 250:
         raise RoadDataError("copy-paste takes 250 classes at most; choose some with --classes")
+    if len(set(map(class_key, chosen.pasted))) < len(chosen.pasted):
+        raise RoadDataError("the copy-paste rules name a class twice among their families")
+    if usual := _built_in(target):  # whatever is pasted, the street's own objects stay whole
+        kept = (*chosen.protected, *usual.pasted, *usual.occluders, *usual.protected)
+        chosen = msgspec.structs.replace(chosen, protected=tuple(dict.fromkeys(kept)))
     return _respelt(chosen, spelling)
 
 
@@ -89,12 +95,18 @@ def _names(rules: Rules) -> set[str]:
     return set(map(class_key, named))
 
 
-def _usual_rules(source: Dataset, target: Dataset) -> Rules:
-    known = {class_key(name) for name in source.legend.values()}
+def _built_in(dataset: Dataset) -> Rules | None:
+    known = {class_key(name) for name in dataset.legend.values()}
     for path in sorted(_BUILT_IN.glob("*.toml")):
         rules = read_toml(path, Rules)
         if known.issuperset(rules.supports[:2]) and known.intersection(rules.pasted):
             return rules
+    return None
+
+
+def _usual_rules(source: Dataset, target: Dataset) -> Rules:
+    if rules := _built_in(source):
+        return rules
     if not source.classes:
         raise RoadDataError(
             f"{source.name} has no objects, and no built-in rules fit; give --rules"
@@ -105,7 +117,7 @@ def _usual_rules(source: Dataset, target: Dataset) -> Rules:
         families=(source.classes,),
         grounds=dict.fromkeys(source.classes, ("road",)) if on_road else {},
         flat=on_road,
-        most_share=0.02 if on_road else 0.1,
+        most_share=0.05 if on_road else 0.1,
     )
 
 

@@ -3,27 +3,18 @@
 A run is a row of (y, first x, last x, instance) in an (R, 4) int64 array. A field is (2, H, W).
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
+from roaddata.core.compiled import compiled
 from roaddata.core.runs import Array
 
 # An unsigned index spares Numba its test for a negative one, which is a fifth of the time here.
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return numba.njit(function, **options)
-
-
-@_compiled
+@compiled
 def _envelope(points: Array, sign: int, y: int, first: int, last: int, pieces: Array) -> None:
     """Cut x = first..last of row y into pieces that share their nearest of the (N, 2) `points`.
 
@@ -52,7 +43,7 @@ def _envelope(points: Array, sign: int, y: int, first: int, last: int, pieces: A
     pieces[count, 0] = last + 1
 
 
-@_compiled
+@compiled
 def _point_at(field: Array, y: int, first: int, last: int, pieces: Array, piece: Any) -> Any:
     """Write one run's vectors, starting the search at `piece`. Returns the last piece used."""
     dx, dy = field[0, y, first : last + 1], field[1, y, first : last + 1]
@@ -63,7 +54,7 @@ def _point_at(field: Array, y: int, first: int, last: int, pieces: Array, piece:
     return piece
 
 
-@_compiled
+@compiled
 def fill_nearest(field: Array, runs: Array, changes: Array) -> None:
     """`runs` are in reading order. `changes` marks each pixel that differs from the one above.
 
@@ -90,7 +81,7 @@ def fill_nearest(field: Array, runs: Array, changes: Array) -> None:
         _point_at(field, y, first, last, pieces, _ZERO)
 
 
-@_compiled
+@compiled
 def _hull(runs: Array, corners: Array) -> Array:
     """The convex hull of runs in reading order, by falling x, in the buffer `corners`."""
     count, ends = 0, 2 * len(runs)
@@ -116,7 +107,7 @@ def _hull(runs: Array, corners: Array) -> Array:
     return corners[:count]
 
 
-@_compiled
+@compiled
 def fill_farthest(field: Array, runs: Array, bounds: Array) -> None:
     """Instance i has runs[bounds[i] : bounds[i + 1]]. Only a corner of its hull can be farthest."""
     room = 4 * field.shape[1] + 4  # each chain keeps two points of a row at most
@@ -132,7 +123,7 @@ def fill_farthest(field: Array, runs: Array, bounds: Array) -> None:
             piece = _point_at(field, y, first, last, pieces, piece)
 
 
-@_compiled
+@compiled
 def paint(planes: Array, runs: Array, values: Array) -> None:
     """Give each instance's pixels in the (C, H, W) `planes` its row of the (N, C) `values`."""
     for channel in range(len(planes)):
@@ -142,7 +133,7 @@ def paint(planes: Array, runs: Array, values: Array) -> None:
                 planes[channel, y, x] = value
 
 
-@_compiled
+@compiled
 def divide(planes: Array, field: Array, runs: Array, sizes_wh: Array) -> None:
     """Write each instance's vectors over its width and height into the (2, H, W) `planes`."""
     for axis in range(2):

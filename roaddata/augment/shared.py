@@ -1,0 +1,43 @@
+"""A read-only list that worker processes share instead of copying."""
+
+import pickle
+from collections.abc import Sequence
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawArray
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class SharedList(Generic[T]):
+    """Pickled items, end to end in one block of shared memory.
+
+    A forked worker inherits the block, and a spawned one is handed it. The block has no name,
+    so nothing stays behind when a process is killed.
+    """
+
+    def __init__(self, pickles: Sequence[bytes]) -> None:
+        self._bounds = np.cumsum([0, *map(len, pickles)])
+        self._block = RawArray("B", int(self._bounds[-1]))
+        for index, data in enumerate(pickles):
+            self._bytes(index)[:] = data
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: int) -> T:
+        return pickle.loads(self._bytes(range(len(self))[index]))
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._block)
+
+    def _bytes(self, index: int) -> memoryview:
+        return memoryview(self._block).cast("B")[self._bounds[index] : self._bounds[index + 1]]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if get_spawning_popen() is None:  # bound for a file or another machine: a real copy
+            return SharedList, ([bytes(self._bytes(i)) for i in range(len(self))],)
+        return object.__new__, (SharedList,), self.__dict__
