@@ -22,6 +22,7 @@ _HOMES = {
     "extract_frames": "converters.stills",
     "check": "converters.checking",
     "evaluate": "training.evaluation",
+    "ablate": "ablation.running",
     "train": "training.loop",
     "predict": "training.predicting",
     "export": "training.export",
