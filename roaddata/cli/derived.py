@@ -57,7 +57,6 @@ def copypaste(
     from roaddata.converters.reading import load
     from roaddata.converters.writing import nearest_format, save
     from roaddata.core.output import check_replaceable
-    from roaddata.report.overlay import write_paste_previews
 
     check_replaceable(out, rest["overwrite"])  # before the slow part
     if unknown := changes.keys() - (fields := augment.Rules.__struct_fields__):
@@ -73,6 +72,8 @@ def copypaste(
         pasted, rest["to"] = replace(pasted, classes_chosen=True), nearest_format(pasted)
 
     def previews(root: Path) -> None:
+        from roaddata.report.overlay import write_paste_previews
+
         write_paste_previews(pasted, len(dataset), root / "preview")
 
     print_written(save(pasted, out, extras=previews if preview else None, **rest), out, as_json)
@@ -116,4 +117,24 @@ def spectra(data: Path, out: Path, preview: bool, as_json: bool, **rest: Any) ->
     return print_counts("Skipped:", dict.fromkeys(summary.skipped, 1))
 
 
-COMMANDS = [augment, spectra]
+@click.command()
+@click.argument("subject", type=INPUT, metavar="DATA|RUN|OUT")
+@click.argument("file", type=OUTPUT, metavar="FILE.html")
+@options.reading
+@options.overwrite
+@options.workers
+@options.as_json
+def report(subject: Path, file: Path, as_json: bool, **rest: Any) -> None:
+    """Write one page that opens offline, for a dataset, a run or an ablation's output.
+
+    Example: roaddata report data/coco coco.html
+    """
+    from roaddata.report import write_report
+
+    kind = write_report(subject, file, **rest)
+    if as_json:
+        return print_json({"kind": kind, "file": str(file), "bytes": file.stat().st_size})
+    return click.echo(f"Wrote the {kind}'s page to {file}, {file.stat().st_size / 1e6:.1f} MB.")
+
+
+COMMANDS = [augment, spectra, report]
