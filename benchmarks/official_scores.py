@@ -129,7 +129,7 @@ def write_panoptic_truth(data: Path, out: Path) -> None:
         convert2panoptic(str(data / "gtFine"), str(out), setNames=["val"])
 
 
-def official_pq(out: Path) -> dict:
+def official_pq(data: Path, out: Path) -> dict:
     """After `write_panoptic_truth`."""
     from cityscapesscripts.evaluation import evalPanopticSemanticLabeling as script
 

@@ -42,7 +42,7 @@ def results_of(objects: Iterable[Instance], size_hw: Size, classes: Sequence[str
 
 
 def box_score(result: Result) -> float:
-    return result.get("box_score", result["score"])
+    return result["box_score" if "box_score" in result else "score"]
 
 
 class CocoAp:
@@ -86,7 +86,7 @@ class CocoAp:
 
     def scores(self, frames: Sequence[int]) -> Scores:
         """AP and AR on these frames: overall, by size and by class."""
-        shares, per_class = {}, {}
+        shares, per_class = dict[str, Array](), dict[str, Array]()
         for kind in ("mask", "box"):
             precision, recall = self.curves(kind, frames)
             per_class |= {f"{kind}_ap": precision[..., 0], f"{kind}_ap50": precision[:, 0, :, 0]}

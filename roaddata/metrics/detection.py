@@ -29,7 +29,9 @@ def found_counts(
     matches: dict[int, int] = {}  # from an object to its result
     counted = np.ones(len(labels), bool)
     if confident and truth:
-        boxes = [r.get("bbox") or coco_mask.toBbox(r["segmentation"]) for r in confident]
+        boxes = [result["bbox"] for result in confident if "bbox" in result]
+        if len(boxes) < len(confident):
+            boxes = coco_mask.toBbox([result["segmentation"] for result in confident])
         true_boxes = np.array([instance.box_xywh for instance in truth], float)
         iou = coco_mask.iou(np.array(boxes, float), true_boxes, crowd.tolist())
         close = (iou >= LEAST_IOU) & (labels[:, None] == true_labels)

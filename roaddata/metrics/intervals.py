@@ -46,8 +46,10 @@ class Sample(msgspec.Struct, frozen=True):
 
     def scope(self, key: str) -> set[str]:
         """The classes that one score is taken over."""
-        own = per_class_key(key)
-        return {name for name, scores in self.scores["per_class"].items() if own in scores}
+        own, classes = per_class_key(key), self.scores["per_class"]
+        if own.startswith("detection") or "_ap" in own:  # a class without objects plays no part
+            return {name for name in classes if classes[name].get("detection_rate") is not None}
+        return {name for name in classes if own in classes[name]}
 
 
 def per_class_key(key: str) -> str:
@@ -77,14 +79,20 @@ def compare(
     first, second = (np.array([run.values(key, name) for run in side]) for side in (ours, theirs))
     if np.isnan(first[:, 0]).any() or np.isnan(second[:, 0]).any():
         return None
-    if ours[0].scores["protocol"] != theirs[0].scores["protocol"] and "_ap" in key:
-        raise RoadDataError("COCO AP and Cityscapes AP cannot be compared; choose one --protocol")
     if name is None and (odd := ours[0].scope(key) ^ theirs[0].scope(key)):
         raise RoadDataError(
             f"{TITLES[key]} cannot be compared, as only one side scores {', '.join(sorted(odd))}; "
             "--classes chooses the same classes for both"
         )
     return difference(first - second)
+
+
+def compare_runs(ours: Sample, theirs: Sample) -> Scores:
+    """The difference in each score that both have."""
+    found = {key: own for key in TITLES if (own := compare([ours], [theirs], key))}
+    if not found:
+        raise RoadDataError("the two have no score in common")
+    return msgspec.to_builtins(found)
 
 
 def difference(gains: Array) -> Difference:

@@ -74,7 +74,7 @@ def pq_scores(counts: Array, classes: Sequence[str], things: Collection[str]) ->
     sq = np.where(weight > 0, iou / np.maximum(matches, 1), np.nan)
     shares = {"pq": ratio(iou, weight), "sq": sq, "rq": ratio(matches, weight)}
     is_thing = np.array([name in things for name in classes])
-    parts = {"": slice(None), "_things": is_thing, "_stuff": ~is_thing}
+    parts = {"": np.ones_like(is_thing), "_things": is_thing, "_stuff": ~is_thing}
     scores = {
         key + part: percent(values[chosen])
         for part, chosen in parts.items()

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,8 +13,14 @@ import numpy as np
 from roaddata.core.classes import CITYSCAPES
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
-from roaddata.core.images import VOID, LabelMap, check_size, pack_colours, read_indices, read_labels
-from roaddata.core.runs import Mask, Size, masks_of
+from roaddata.core.images import (
+    VOID,
+    LabelMap,
+    check_size,
+    read_indices,
+    read_labels,
+)
+from roaddata.core.runs import Mask, Size
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.text import read_json, read_lines
 from roaddata.metrics.ap import results_of
@@ -128,8 +134,13 @@ class _Panoptic(msgspec.Struct):
     categories: list[_Category] = []
 
 
-def read_panoptic(path: Path, dataset: Dataset, things: tuple[str, ...]) -> Predictions:
-    """A COCO panoptic file, with its PNGs in the folder of the same name, or beside it.
+SegmentReader = Callable[[Any, Size], Sequence[tuple[Any, Mask]]]
+
+
+def read_panoptic(
+    path: Path, dataset: Dataset, things: tuple[str, ...], read_segments: SegmentReader
+) -> Predictions:
+    """A COCO panoptic file. `read_segments` pairs an annotation's segments with their pixels.
 
     Where the file does not list its images and categories, ids are those of the truth.
     """
@@ -146,28 +157,26 @@ def read_panoptic(path: Path, dataset: Dataset, things: tuple[str, ...]) -> Pred
     if not names:
         own = dataset.legend if dataset.format == "cityscapes" else dict(enumerate(known, start=1))
         names = {str(i): name for i, name in classes_by_id(dataset, own).items() if name in known}
-    folders = path.with_suffix(""), path.parent.parent / path.stem
-    folder = next((folder for folder in folders if folder.is_dir()), path.parent)
-    readers = readers_of(path, paired, dataset, partial(_segment_image, folder, names, known))
+
+    read = partial(_segments, path, read_segments, names, known)
+    readers = readers_of(path, paired, dataset, read)
     return Predictions(things, dataset.semantic_classes, panoptic=True, readers=readers)
 
 
-def _segment_image(
-    folder: Path, names: Mapping[str, str], known: Sequence[str], record: _Annotation, size_hw: Size
+def _segments(
+    path: Path,
+    read_segments: SegmentReader,
+    names: Mapping[str, str],
+    known: Sequence[str],
+    record: _Annotation,
+    size_hw: Size,
 ) -> Guess:
-    path = folder / record.file_name
-    pixels = read_labels(path)
-    check_size(path, pixels.shape[:2], size_hw)
-    masks = masks_of(pack_colours(pixels) if pixels.ndim == 3 else pixels)
-    listed = {segment.id: str(segment.category_id) for segment in record.segments_info}
-    if odd := masks.keys() ^ listed.keys():
-        where = "the PNG but not the JSON" if min(odd) in masks else "the JSON but not the PNG"
-        raise BadFile(path, f"segment {min(odd)} is in {where}")
-    if len(listed) < len(record.segments_info):
-        raise BadFile(path, "the JSON lists one of its segments twice")
-    if unknown := set(listed.values()) - names.keys():
-        raise BadFile(path, f"no class that is scored has id {min(unknown)}")
-    segments = [Instance.of(names[listed[number]], mask) for number, mask in masks.items()]
+    segments = []
+    for segment, mask in read_segments(record, size_hw):
+        if (name := names.get(str(segment.category_id))) is None:
+            cause = f"image {record.image_id}: no scored class has id {segment.category_id!r}"
+            raise BadFile(path, cause)
+        segments.append(Instance(name, mask, (0, 0, 0, 0), 0))  # PQ reads only the pixels
     others = [segment.label for segment in segments if segment.label not in known]
     notes = Counter(f"segments left out: class {label!r} is not scored" for label in others)
     return Guess(panoptic=Scene(size_hw, segments), notes=notes)

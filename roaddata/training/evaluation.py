@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from roaddata.converters import panoptic
 from roaddata.converters.reading import Data, load, recognise
 from roaddata.core.classes import class_key
 from roaddata.core.dataset import Dataset, Frame
@@ -20,6 +21,7 @@ from roaddata.core.selection import select, usual_classes
 from roaddata.metrics import predictions as files
 from roaddata.metrics.ap import results_of
 from roaddata.metrics.figures import Scores
+from roaddata.metrics.intervals import Sample, compare_runs
 from roaddata.metrics.pairing import Predictions, Reader
 from roaddata.metrics.results import read_results
 from roaddata.metrics.tally import Guess, Protocol, Tallies, Tally, Task
@@ -32,6 +34,7 @@ def evaluate(
     predictions: str | PathLike[str],
     data: Data,
     *,
+    against: str | PathLike[str] | None = None,
     split: str | None = None,
     protocol: Protocol | None = None,
     values: files.Values | None = None,
@@ -39,10 +42,20 @@ def evaluate(
     device: str | None = None,
     workers: int | None = None,
 ) -> Scores:
-    """Score a run's folder or prediction files on one split of `data`, by default `val`."""
+    """Score a run's folder or prediction files on one split of `data`, by default `val`.
+
+    With `against`, another run or other files, the scores also hold each difference from it.
+    """
     dataset = scored_split(data, split)
-    options = {"protocol": protocol, "values": values, "max_detections": max_detections}
-    return tally(Path(predictions), dataset, **options, device=device, workers=workers).scores()
+    options: dict[str, Any] = {"values": values, "max_detections": max_detections}
+    options |= {"device": device, "workers": workers}
+    ours = tally(Path(predictions), dataset, protocol=protocol, **options)
+    if against is None:
+        return ours.scores()
+    theirs = tally(Path(against), dataset, protocol=ours.task.protocol, **options)
+    first, second = Sample.of(ours), Sample.of(theirs)
+    other = {"path": str(against), "scores": second.scores}
+    return first.scores | {"against": other | {"differences": compare_runs(first, second)}}
 
 
 def scored_split(data: Data, split: str | None) -> Dataset:
@@ -108,7 +121,8 @@ def _read(
         start = file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n")
         text = start + file.read() if start.startswith(b"{") else b""
     if b'"segments_info"' in text:
-        return files.read_panoptic(path, dataset, usual_classes(dataset, "things").classes)
+        things, pngs = usual_classes(dataset, "things").classes, panoptic.png_folder(path)
+        return files.read_panoptic(path, dataset, things, partial(panoptic.read_segments, pngs))
     if b'"images"' in text:
         return files.read_dataset(load(path, "coco"), dataset)
     return read_results(path, dataset, classes)
@@ -135,7 +149,9 @@ def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "
     dataset, task, notes = _task(found, _by_id(dataset), protocol, predictor.max_detections)
     faults: list[BadFile] = []
 
-    def labelled() -> Iterator[tuple[str, Scene, Photo]]:
+    waiting: deque[tuple[str, Scene]] = deque()  # the truth of the frames in the current batch
+
+    def photos() -> Iterator[Photo]:
         for frame in progress(iter(dataset.frames), len(dataset), "predicting"):
             try:
                 if (truth := frame.load()).labelled:
@@ -143,17 +159,15 @@ def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "
                         raise BadFile(frame.name, "the frame has labels but no photo")
                     truth.photo.verify(truth.size_hw)
                     if not faults:  # after one, the rest are only checked
-                        yield frame.name, truth, truth.photo
+                        waiting.append((frame.name, truth))
+                        yield truth.photo
             except BadFile as fault:
                 faults.append(fault)
 
     def tallies() -> Iterator[Tally | BadFile]:
-        # Only the frames of one batch wait here, each with its photo.
-        waiting: deque[tuple[str, Scene]] = deque()
-        photos = (waiting.append((name, truth)) or photo for name, truth, photo in labelled())
-        for scene in predictor.stream(photos):
+        for scene in predictor.stream(photos()):
             results = results_of(scene.objects, scene.size_hw, classes)
-            guess = Guess(results, scene.semantic, getattr(scene, "panoptic", None))
+            guess = Guess(results, scene.semantic, scene.panoptic)
             yield task.tally(*waiting.popleft(), guess)
         yield from faults
 
@@ -176,11 +190,11 @@ def _task(
     semantic = tuple(name for name in found.semantic_classes if name in dataset.semantic_classes)
     things = tuple(name for name in found.classes if name in dataset.classes)
     stuff = tuple(name for name in semantic if name not in found.classes)
-    panoptic = tuple(n for n in dict.fromkeys(semantic + things) if n in things + stuff)
+    segmented = tuple(n for n in dict.fromkeys(semantic + things) if n in things + stuff)
     task = Task(
         instance,
         semantic * found.semantic,
-        panoptic * (found.panoptic and bool(semantic)),
+        segmented * (found.panoptic and bool(semantic)),
         things,
         dataset.semantic_classes,
         protocol,

@@ -70,7 +70,7 @@ def test_miou_equals_the_official_script(case):
 def test_pq_equals_the_official_script(case):
     truth, found = case
     official.write_panoptic_truth(truth, found)
-    expected = official.official_pq(found)
+    expected = official.official_pq(truth, found)
     assert 5 < expected["pq"] < 95
     for data in (truth, found / "cityscapes_panoptic_val.json"):
         scores = roaddata.evaluate(found / "panoptic.json", data, workers=1)
@@ -168,8 +168,11 @@ def test_lists_saved_on_windows(own):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda own: own[1]["segments_info"].pop(), "the PNG but not the JSON"),
-        (lambda own: own[1]["segments_info"].append({"id": 5, "category_id": 7}), "JSON but not"),
+        (lambda own: own[1]["segments_info"].pop(), "the PNG but not in"),
+        (
+            lambda own: own[1]["segments_info"].append({"id": 5, "category_id": 7}),
+            "but not in the PNG",
+        ),
         (lambda own: own[1]["segments_info"][0].update(category_id=2), "has id 2"),
         (lambda own: own.pop(), "no prediction for town/town_000000_000011"),
     ],
