@@ -11,7 +11,7 @@ import numpy as np
 from roaddata.augment.matching import Colour, histogram, mean_colour
 from roaddata.augment.rules import Rules
 from roaddata.core.images import look_up
-from roaddata.core.runs import Array, Mask, Size, Window, paint_over
+from roaddata.core.runs import Array, Box, Mask, Size, Window, paint_over
 from roaddata.core.scene import Instance, Scene
 
 _OCCLUDER, _SUPPORT = 254, 255  # in a map whose other values are positions in `Rules.pasted`, + 1
@@ -67,13 +67,10 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     rejected = Counter("only a box" for o in scene.objects if not o.shape and o.label in numbers)
     for family in rules.families:
         members = np.isin(np.arange(256), [numbers[name] for name in family]).view(np.uint8)
-        kin = [(o, m) for o, m in zip(objects, masks, strict=True) if o.label in family]
+        kin = [(o, m, m.box) for o, m in zip(objects, masks, strict=True) if o.label in family]
         for inside, window in _components(look_up(members, classes)):
-            if not rules.size_fits(np.count_nonzero(inside), classes.size):
-                rejected["too small or too large"] += 1
-                continue
-            found = _misplaced(classes, inside, window, rules, bool(scene.semantic))
-            found = found or _parts(classes[window], inside, window, kin, rules)
+            cause = _misplaced(classes, inside, window, rules, bool(scene.semantic))
+            found = cause or _parts(classes[window], inside, window, kin, rules)
             if isinstance(found, str):
                 rejected[found] += 1
                 continue
@@ -84,12 +81,15 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     return groups, rejected
 
 
+def meets(box_xywh: Box, window: Window) -> bool:
+    (x, y, width, height), (rows, columns) = box_xywh, window
+    return columns.start - width < x < columns.stop and rows.start - height < y < rows.stop
+
+
 def _surround(pixels: Array, inside: Array, window: Window) -> Colour:
     """The mean colour of a thin ring round a group."""
-    rows, columns = window
-    reach = min(
-        12, rows.start, columns.start, *np.subtract(pixels.shape[:2], (rows.stop, columns.stop))
-    )
+    (rows, columns), (height, width) = window, pixels.shape[:2]
+    reach = min(12, rows.start, columns.start, height - rows.stop, width - columns.stop)
     padded = np.pad(inside, reach).view(np.uint8)
     around = pixels[rows.start - reach :, columns.start - reach :][: len(padded), : padded.shape[1]]
     return mean_colour(around, cv2.dilate(padded, None, iterations=reach) - padded)
@@ -113,13 +113,10 @@ def _components(member: Array) -> list[tuple[Array, Window]]:
 def _misplaced(
     classes: Array, inside: Array, window: Window, rules: Rules, semantic: bool
 ) -> str | None:
-    rows, columns = window
-    if not (
-        rows.start
-        and columns.start
-        and rows.stop < len(classes)
-        and columns.stop < classes.shape[1]
-    ):
+    (rows, columns), (height, width) = window, classes.shape
+    if not rules.size_fits(int(np.count_nonzero(inside)), classes.size):
+        return "too small or too large"
+    if not (rows.start and columns.start and rows.stop < height and columns.stop < width):
         return "cut by the frame's border"
     if not semantic:
         return None
@@ -138,14 +135,15 @@ def _parts(
     classes: Array,
     inside: Array,
     window: Window,
-    kin: Sequence[tuple[Instance, Mask]],
+    kin: Sequence[tuple[Instance, Mask, Box]],
     rules: Rules,
 ) -> tuple[Array, tuple[str, ...], int] | str:
     """A group's `parts`, `labels` and `objects`, or why it is unusable."""
-    parts, labels = np.zeros(inside.shape, np.uint8), []
+    parts, labels = np.zeros(inside.shape, np.uint8), list[str]()
     left, top = window[1].start, window[0].start
-    whole = kin and Mask.from_array(inside, kin[0][1].size_hw, (left, top))
-    for instance, mask in kin:
+    near = [(instance, mask) for instance, mask, box in kin if meets(box, window)]
+    whole = near and Mask.from_array(inside, near[0][1].size_hw, (left, top))
+    for instance, mask in near:
         if not (whole and mask.overlaps(whole)):
             continue
         if instance.crowd or len(labels) >= 200:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from roaddata.augment.groups import Group
+from roaddata.augment.groups import Group, meets
 from roaddata.augment.rules import Names, Rules
 from roaddata.core.compiled import compiled
 from roaddata.core.errors import RoadDataError
@@ -15,8 +15,7 @@ class Site:
 
     def __init__(self, scene: Scene, rules: Rules) -> None:
         self._scene, self._rules = scene, rules
-        self._masks = [*scene.masks(), *([scene.void] if scene.void else [])]
-        self._boxes = [mask.box for mask in self._masks]
+        self._objects = [(mask, mask.box) for mask in (*scene.masks(), scene.void) if mask]
         self._pasted = np.zeros(scene.size_hw, np.uint8)
         self._values = scene.semantic.values if scene.semantic else self._pasted
         if (self._values.shape, self._values.dtype) != (self._pasted.shape, np.uint8):
@@ -32,7 +31,8 @@ class Site:
 
     def place(self, group: Group, rng: np.random.Generator) -> tuple[int, int] | None:
         """The (x, y) of the group's top-left corner, now taken, or None if it fits nowhere."""
-        rules, rows, (height, width) = self._rules, len(self._values), group.parts.shape
+        rules, size_hw = self._rules, self._scene.size_hw
+        rows, (height, width) = size_hw[0], group.parts.shape
         row = round((group.lowest_row + 1) * rows / group.source_hw[0])  # of the support
         first, last = row - rules.row_reach(rows), row + rules.row_reach(rows)
         ground = self._grounds[rules.ground_of(group.labels)]
@@ -42,20 +42,12 @@ class Site:
         corners = _grounded(self._values, ground, group.parts, *band, draws, rules.least_grounded)
         while len(corners := _from_free(self._values, blocked, self._pasted, group.parts, corners)):
             (x, y), corners = corners[0].tolist(), corners[1:]
-            if not self._covers_an_object(group, x, y):
-                self._pasted[y : y + height, x : x + width] |= group.parts
+            window = np.s_[y : y + height, x : x + width]
+            near = [mask for mask, box in self._objects if meets(box, window)]
+            if not (near and Mask.from_array(group.parts, size_hw, (x, y)).overlaps(*near)):
+                self._pasted[window] |= group.parts
                 return x, y
         return None
-
-    def _covers_an_object(self, group: Group, x: int, y: int) -> bool:
-        height, width = group.parts.shape
-        near = [
-            mask
-            for mask, (left, top, w, h) in zip(self._masks, self._boxes, strict=True)
-            if -width < x - left < w and -height < y - top < h
-        ]
-        size_hw = self._scene.size_hw
-        return bool(near) and Mask.from_array(group.parts, size_hw, (x, y)).overlaps(*near)
 
 
 @compiled

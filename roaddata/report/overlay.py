@@ -21,7 +21,8 @@ from roaddata.core.scene import Scene
 T = TypeVar("T")
 Colour = tuple[int, ...]
 _KNOWN = {label.name: label.color for label in CITYSCAPES}
-_CAMVID = {
+_ALIKE = {
+    "background": "unlabeled",
     "pavement": "sidewalk",
     "tree": "vegetation",
     "sign-symbol": "traffic sign",
@@ -37,7 +38,7 @@ def _hue(share: float) -> Colour:
 
 def class_colour(name: str) -> Colour:
     key = class_key(name)
-    return _KNOWN.get(_CAMVID.get(key, key)) or _hue(zlib.crc32(name.encode()) / 2**32)
+    return _KNOWN.get(_ALIKE.get(key, key)) or _hue(zlib.crc32(name.encode()) / 2**32)
 
 
 def resized(picture: Array, size_hw: Size) -> Array:

@@ -70,7 +70,7 @@ def read_spectra(path: str | PathLike[str]) -> StoredSpectra:
     """Open a file that `roaddata spectra` wrote."""
     with blame(Path(path)):
         try:
-            with np.lib.npyio.NpzFile(path) as arrays:
+            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 return _checked(arrays)
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
             raise ValueError(f"not a whole spectra file ({error.args[0]})") from error
