@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -107,16 +108,16 @@ def difference(gains: Array) -> Difference:
         # That seeds differ on some frames shows in both variances, and must count only once.
         in_both = (blocks - 1) * (without - without.mean(axis=0)).var(axis=1).mean() / (seeds - 1)
         from_seeds = max(whole.var(ddof=1) / seeds - in_both, 0)
-    margin = 0.0
-    if (variance := from_frames + from_seeds) > 1e-20:
-        spread = from_frames**2 / (blocks - 1) + from_seeds**2 / max(seeds - 1, 1)
-        margin = t_quantile(variance**2 / spread) * math.sqrt(variance)  # Welch-Satterthwaite
+    # Cochran and Cox's t. Satterthwaite's covers as little as 89% with so few seeds.
+    margin = from_frames * t_quantile(blocks - 1) + from_seeds * t_quantile(max(seeds - 1, 1))
+    margin = float(margin / math.sqrt(from_frames + from_seeds)) if margin else 0.0
     low, high = value - margin, value + margin
     verdict: Verdict = "better" if low > 1e-9 else "worse" if high < -1e-9 else "within noise"
     return Difference(value, low, high, seeds, verdict)
 
 
-def t_quantile(freedom: float) -> float:
+@cache
+def t_quantile(freedom: int) -> float:
     """Student's t at 97.5%. With t = √freedom tan θ, the density of θ is a power of cos θ."""
     edges = np.linspace(0, np.pi / 2, 4001)
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))

@@ -1,6 +1,7 @@
 """Reading predictions that come as images: label PNGs, COCO panoptic, Cityscapes' lists."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -39,8 +40,13 @@ _LABEL_IDS = {label.id: label.name for label in CITYSCAPES}
 
 def paired_files(folder: Path, suffix: str, dataset: Dataset) -> dict[int, list[Path]]:
     """For each frame, the files below `folder` that are named after it."""
-    files = sorted(path for path in folder.rglob("*") if path.suffix.lower() == suffix)
-    return pair_by_name([(path.relative_to(folder).as_posix(), path) for path in files], dataset)
+    named = [
+        (str(Path(parent, name).relative_to(folder)), Path(parent, name))
+        for parent, _, names in sorted(os.walk(folder))
+        for name in sorted(names)
+        if name.lower().endswith(suffix)
+    ]
+    return pair_by_name(named, dataset)
 
 
 def read_label_images(folder: Path, dataset: Dataset, values: Values | None) -> Predictions:

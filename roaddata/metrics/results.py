@@ -2,16 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-import numpy as np
-
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import BadFile
-from roaddata.core.runs import Box, Mask, Size
+from roaddata.core.runs import Box, Mask, Size, all_fill
 from roaddata.core.segmentation import Segmentation, parse_segmentation
 from roaddata.core.text import read_json
 from roaddata.metrics.ap import Result
@@ -59,7 +56,7 @@ def _checked(path: Path, results: dict[int, Result], size_hw: Size) -> Guess:
     size, fields = list(size_hw), [result.get("segmentation") for result in results.values()]
     texts = [f["counts"] for f in fields if type(f) is dict and f.get("size") == size]
     ready = len(texts) == len(fields) and all(type(text) is str for text in texts)
-    ready = ready and all_fill(texts, size_hw)
+    ready = ready and all_fill([Mask(size_hw, text) for text in texts], size_hw)
     for place, result in results.items():
         try:
             if not ready and (field := result.pop("segmentation", None)):
@@ -74,33 +71,3 @@ def _checked(path: Path, results: dict[int, Result], size_hw: Size) -> Guess:
         except (ValueError, TypeError, OverflowError) as error:
             raise BadFile(path, f"result {place}: {error}") from error
     return Guess(list(results.values()))
-
-
-def all_fill(texts: Sequence[str], size_hw: Size) -> bool:
-    """Whether each compressed RLE fills the frame exactly: `Mask.run_lengths` for many at once."""
-    codes = np.frombuffer("".join(texts).encode(), np.uint8) - np.uint8(48)
-    if not all(texts) or codes.max(initial=0) > 63:
-        return False
-    stops = np.cumsum([len(text) for text in texts], dtype=np.intp)
-    if not texts or (codes[stops - 1] >= 32).any():
-        return not texts
-    final = codes < 32
-    counts = ((codes[final] ^ 16).view(np.int8) - 16).astype(np.int64)
-    # The few other characters are the lower digits of the number that follows them.
-    others = np.flatnonzero(~final)
-    numbers = others - np.arange(len(others))
-    digit = np.arange(len(others)) - numbers.searchsorted(numbers)
-    if digit.max(initial=0) > 6:
-        return False
-    longest = np.append(numbers[1:] != numbers[:-1], True)[: len(numbers)]
-    counts[numbers[longest]] <<= 5 * (digit[longest] + 1)
-    np.add.at(counts, numbers, (codes[others] & 31).astype(np.int64) << 5 * digit)
-    firsts = np.append(0, stops - others.searchsorted(stops))[:-1]
-    # From the fourth on, each is stored as its difference from the one two before.
-    starts = np.zeros(len(counts) + 2, bool)
-    starts[firsts] = starts[firsts + 1] = starts[firsts + 2] = starts[1] = True
-    for parity in (0, 1):
-        own, at = counts[parity::2], np.flatnonzero(starts[parity : len(counts) : 2])
-        own[at[1:]] -= np.add.reduceat(own, at)[:-1]
-        np.cumsum(own, out=own)
-    return counts.min() >= 0 and bool((np.add.reduceat(counts, firsts) == np.prod(size_hw)).all())

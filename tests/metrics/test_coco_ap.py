@@ -10,14 +10,11 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import roaddata
 from roaddata import Mask, RoadDataError
-from roaddata.metrics.results import all_fill
 
 SIZE = 200, 300
 KEYS = "ap ap50 ap75 ap_small ap_medium ap_large ar1 ar10 ar ar_small ar_medium ar_large".split()  # noqa: SIM905
@@ -189,24 +186,6 @@ def test_bad_results_name_the_file_and_the_record(score, change, cause):
     one = shape(0, 0, 9, 9, score=1)
     with pytest.raises(RoadDataError, match=f"results.json: .*{cause}"):
         score([one], [one, one | change])
-
-
-def _fills(text):
-    try:
-        return Mask(SIZE, text).run_lengths() is not None
-    except ValueError:
-        return False
-
-
-@given(st.lists(st.lists(st.integers(0, 60_000), max_size=7), max_size=4), st.integers(0, 2**16))
-def test_checking_many_masks_at_once_equals_checking_each(cuts, seed):
-    texts = [_rle(*np.diff([0, *sorted(own), 60_000]).tolist())["counts"] for own in cuts]
-    assert all_fill(texts, SIZE)
-    rng = np.random.default_rng(seed)
-    for i, text in enumerate(texts * 5):
-        at, i = rng.integers(len(text)), i % len(texts)
-        spoilt = text[:at] + chr(rng.integers(47, 113)) * rng.integers(3) + text[at + 1 :]
-        assert all_fill([*texts[:i], spoilt, *texts[i + 1 :]], SIZE) == _fills(spoilt)
 
 
 def test_the_detection_rate_is_one_to_one_and_confident(score):

@@ -45,6 +45,7 @@ def coverage(truth, seed_sd, frame_sd, both_sd, memory, frames=233, seeds=3, tri
         (1, 3, 3, 0),
         (0.3, 10, 5, 0.7),  # a video
         (1, 10, 10, 0, 30),  # few frames
+        (1, 4, 0, 0, 233, 2),  # two seeds
         (1, 5, 5, 0.5, 500, 5),
     ],
 )
@@ -87,7 +88,7 @@ def test_with_seed_noise_alone_it_is_the_paired_t_interval():
     ]
 
 
-@pytest.mark.parametrize("freedom", [1, 1.5, 2, 7.3, 19, 60])
+@pytest.mark.parametrize("freedom", [1, 2, 7, 19, 60])
 def test_t_quantile(freedom):
     assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-4)
 
