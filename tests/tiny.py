@@ -25,3 +25,14 @@ TINY = {
     "spectranet": _UPSNET,
     "dualpath": _RECIPE | {"width": 4},
 }
+
+
+def tiny_model(name, classes=("car",), semantic_classes=("road", "car", "sky"), **changes):
+    """The network alone, from a fixed seed."""
+    import torch
+
+    from roaddata import models
+
+    torch.manual_seed(0)
+    settings = {key: value for key, value in TINY[name].items() if key not in _RECIPE}
+    return models.build(name, classes, semantic_classes, **settings | changes)

@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
-from roaddata.cli import data, derived, learning, scoring
+from roaddata.cli import applying, data, derived, learning, scoring
 from roaddata.core.errors import RoadDataError
 from roaddata.core.memory import keep_freed_memory
 
-_TRAIN_EXTRA = ("torch", "torchvision", "timm", "safetensors")
+_EXTRAS = dict.fromkeys(("torch", "torchvision", "timm", "safetensors"), "train") | {
+    "onnx": "export"
+}
 
 
 class _Commands(click.Group):
@@ -24,16 +26,22 @@ class _Commands(click.Group):
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(f"{where}{error.strerror or error}") from error
         except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
+            if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
                 raise
             raise click.ClickException(
-                f'this command needs {error.name}; in the checkout, run: pip install ".[train]"'
+                f'this command needs {error.name}; in the checkout, run: pip install ".[{extra}]"'
             ) from error
 
 
 @click.group(
     cls=_Commands,
-    commands=[*data.COMMANDS, *derived.COMMANDS, *learning.COMMANDS, *scoring.COMMANDS],
+    commands=[
+        *data.COMMANDS,
+        *derived.COMMANDS,
+        *learning.COMMANDS,
+        *scoring.COMMANDS,
+        *applying.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="roaddata")

@@ -7,7 +7,8 @@ import click
 
 from roaddata.cli import options
 from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, load_options
-from roaddata.cli.printing import print_json, print_scores
+from roaddata.cli.printing import print_json
+from roaddata.cli.scoring import print_scores
 from roaddata.core.errors import RoadDataError
 
 _NOT_SETTINGS = {"model", "data", "run", "preset", "init", "device", "workers", "overwrite"}
@@ -100,7 +101,8 @@ def demo(out: Path, as_json: bool, **rest: Any) -> None:
     if as_json:
         return print_json(summary)
     print_scores(summary["val"])
-    return click.echo(f"\nPictures are in {out / 'pictures'}")
+    pages = f"{out / 'dataset.html'} and {out / 'run' / 'report.html'}"
+    return click.echo(f"\nPictures are in {out / 'pictures'}. Open {pages} in a browser.")
 
 
 COMMANDS = [train, demo]

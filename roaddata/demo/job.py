@@ -10,8 +10,8 @@ from roaddata.converters.reading import load
 from roaddata.converters.writing import save
 from roaddata.core.output import seal, staged
 from roaddata.demo.streets import streets
+from roaddata.report import write_report
 from roaddata.report.overlay import overlay, save_picture, write_paste_previews
-from roaddata.training.evaluation import evaluate
 from roaddata.training.loop import train
 from roaddata.training.predictor import Predictor
 
@@ -25,7 +25,7 @@ _SETTINGS: dict[str, Any] = {
     "long_side": 512,
     "scale": (0.9, 1.1),
     "learning_rate": 2e-3,
-    "validations": 0,
+    "validations": 1,
 }
 
 
@@ -40,18 +40,19 @@ def run_demo(out: Path, *, minutes: float, frames: int, overwrite: bool = False)
         pasted = copypaste(coco)
         save(pasted, root / "augmented")
         write_paste_previews(pasted, len(coco), root / "pictures" / "copypaste")
-        _announce("4/5 Training SOLOA")
+        _announce("4/5 Training SOLOA, and scoring it on unseen scenes")
         run = root / "run"
         trained = train(
             "soloa", root / "augmented", run, preset="light", minutes=minutes, **_SETTINGS
         )
-        _announce("5/5 Scoring it on unseen scenes, and drawing its predictions")
-        scores, predictor = evaluate(run, root / "augmented"), Predictor(run)
+        _announce("5/5 Drawing its predictions")
+        predictor = Predictor(run)
         for i, frame in enumerate(coco.split("val").frames[:_PICTURES], start=1):
             truth = replace(frame.load(), semantic=None)
             pair = overlay(truth), overlay(predictor(truth.pixels))
             save_picture(root / "pictures" / f"truth_and_prediction_{i}.jpg", [pair])
-        summary = {"steps": trained["steps"], "val": scores}
+        write_report(root / "augmented", root / "dataset.html")
+        summary = {"steps": trained["steps"], "val": trained["val"]}
         seal(root, summary)
     return summary
 

@@ -125,6 +125,8 @@ class _StemPool(nn.Module):
     """3x3 max pooling at stride 2 of values that are not negative, without recording indices."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_tracing():
+            return F.max_pool2d(x, 3, 2, 1)
         for axis in (2, 3):
             even, odd = (x.movedim(axis, 0)[start::2] for start in (0, 1))
             pooled = torch.maximum(even, odd)

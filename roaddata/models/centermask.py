@@ -87,6 +87,7 @@ def roi_levels(boxes: Tensor, size_hw: Size, finest: int) -> Tensor:
 class CenterMask(PyramidModel):
     Settings = CenterMaskSettings
     settings: CenterMaskSettings
+    exportable = True
 
     def __init__(
         self, settings: CenterMaskSettings, classes: Sequence[str], semantic_classes: Sequence[str]

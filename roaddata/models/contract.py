@@ -112,6 +112,7 @@ class Model(nn.Module):
     """Constructing a model reads no file; `initialise` then loads any pretrained parts."""
 
     Settings: ClassVar[type[ModelSettings]]
+    exportable: ClassVar[bool] = False  # whether `predict` can be traced for inputs of every size
 
     def __init__(
         self, settings: Any, classes: Sequence[str], semantic_classes: Sequence[str]

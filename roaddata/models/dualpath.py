@@ -60,6 +60,7 @@ class Stage(nn.Module):
 class DualPath(Model):
     Settings = DualPathSettings
     settings: DualPathSettings
+    exportable = True
 
     def __init__(
         self, settings: DualPathSettings, classes: Sequence[str], semantic_classes: Sequence[str]

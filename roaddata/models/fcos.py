@@ -54,10 +54,12 @@ class Fcos(nn.Module):
         p6 = self.p6(levels[-1])
         logits, centreness, distances, places = [], [], [], []
         for i, level in enumerate((*levels[-3:], p6, self.p7(p6.relu()))):
-            logits.append(self.category_out(self.category_tower(level)).flatten(2).mT)
+            logits.append(self.category_out(self.category_tower(level)).flatten(2).transpose(1, 2))
             x = self.box_tower(level)
             centreness.append(self.centreness_out(x).flatten(1))
-            distances.append((self.box_out(x).float() * self.scales[i]).relu().flatten(2).mT)
+            distances.append(
+                (self.box_out(x).float() * self.scales[i]).relu().flatten(2).transpose(1, 2)
+            )
             ys, xs = (torch.arange(side, device=x.device) + self.offset for side in x.shape[2:])
             ys, xs = torch.meshgrid(ys, xs, indexing="ij")
             places.append(torch.stack((xs, ys, torch.ones_like(xs)), 2).view(-1, 3) * STRIDES[i])

@@ -37,7 +37,7 @@ class Fusion(nn.Module):
         cropped = semantic[self.things[labels]] * inside
         explained = cropped.amax(0) if len(boxes) else 0
         unknown = semantic[self.things].amax(0) - explained
-        return torch.cat((semantic[self.stuff], cropped + pasted * inside, unknown[None]))
+        return torch.cat((semantic[self.stuff], cropped + pasted, unknown[None]))
 
     def wanted(self, segments: Tensor, chosen: Tensor, objects: int) -> Tensor:
         """(h, w) the fused channel of each cell, or -1. Objects not `chosen` are unknown."""
@@ -81,10 +81,10 @@ class Fusion(nn.Module):
 
 
 def paste(masks: Tensor, boxes: Tensor, size_hw: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """(N, h, w) mask logits over the frame, and which cells each box reaches well into."""
+    """(N, h, w) mask logits, zero outside the box, and which cells each box reaches well into."""
     frame = boxes.new_tensor([[0, 0, size_hw[1], size_hw[0]]]) * MASK_STRIDE
     pasted, shares = resample(masks, boxes, frame, size_hw)
-    return pasted, shares > 0.1
+    return pasted * shares, shares > 0.1
 
 
 def _uncovered(masks: Tensor, labels: Tensor) -> list[int]:

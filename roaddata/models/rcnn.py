@@ -66,6 +66,14 @@ class _Proposals(rpn.RegionProposalNetwork):
             own.masked_fill_((own == 0) & mostly_ignored(truth["ignore"], places), -1)
         return labels, boxes
 
+    def compute_loss(self, *given: Any) -> Any:
+        return _or_zeros(super().compute_loss(*given), given[:2], torch.cat(given[2]).ge(0).any())
+
+
+def _or_zeros(losses: Sequence[Tensor], outputs: Sequence[Tensor], sampled: Any) -> list[Tensor]:
+    """Where all is crowd nothing is sampled, and torchvision's means are not numbers."""
+    return list(losses) if sampled else [output.sum() * 0 for output in outputs]
+
 
 class Heads(nn.Module):
     """Proposals, boxes and masks from P2-P5, each of `width` channels."""
@@ -133,14 +141,14 @@ class Heads(nn.Module):
         proposals, first = self._propose(levels, sizes_hw, truth)
         usable = [p[~mostly_ignored(t.ignore, p)] for p, t in zip(proposals, targets, strict=True)]
         boxes, owners, labels, wanted = self.roi_heads.select_training_samples(usable, truth)
-        category, box = roi_heads.fastrcnn_loss(*self._classify(levels, boxes), labels, wanted)
+        outputs = self._classify(levels, boxes)
+        second = roi_heads.fastrcnn_loss(*outputs, labels, wanted)
+        category, box = _or_zeros(second, outputs, len(outputs[0]))
         losses = {
             "proposal": first["loss_objectness"] + first["loss_rpn_box_reg"],
             "category": category,
             "box": box,
         }
-        if not any(map(len, boxes)):  # all is crowd: torchvision's means would be of nothing
-            losses = dict.fromkeys(losses, levels[0].float().sum() * 0)
         found = zip(boxes, owners, labels, strict=True)
         return losses, [(box[label > 0], owner[label > 0]) for box, owner, label in found]
 

@@ -70,6 +70,7 @@ class SoloOutputs(NamedTuple):
 class Solo(PyramidModel):
     Settings = SoloSettings
     settings: SoloSettings
+    exportable = True
 
     def __init__(
         self, settings: SoloSettings, classes: Sequence[str], semantic_classes: Sequence[str]
@@ -110,9 +111,9 @@ class Solo(PyramidModel):
         for level, cells in zip(head_inputs, self.settings.grids, strict=True):
             on_grid = resize(level, (cells, cells))
             categories.append(self.category_tower(on_grid))  # (B, tower_width, S, S)
-            logits.append(self.category_out(categories[-1]).flatten(2).mT)
+            logits.append(self.category_out(categories[-1]).flatten(2).transpose(1, 2))
             placed = _with_coordinates(on_grid, level.shape[-2:])
-            kernels.append(self.kernel_out(self.kernel_tower(placed)).flatten(2).mT)
+            kernels.append(self.kernel_out(self.kernel_tower(placed)).flatten(2).transpose(1, 2))
         levels = [joint(level) for joint, level in zip(self.joint, levels, strict=True)]
         features = self._mask_features(self._fused(levels, categories))
         return SoloOutputs(torch.cat(logits, dim=1), torch.cat(kernels, dim=1), features)
@@ -143,7 +144,9 @@ class Solo(PyramidModel):
         width, size_hw = len(features), features.shape[1:]
         with full_precision(features):
             kernels = kernels.float()
-            logits = (kernels[:, :width] @ features.float().flatten(1)).unflatten(1, size_hw)
+            logits = (kernels[:, :width] @ features.float().flatten(1)).view(
+                kernels.shape[0], *size_hw
+            )
             if self.settings.locality:
                 return logits - self.grid.distance_penalty(kernels[:, width:], cells, size_hw)
         # The focal term would otherwise spend the first steps on pushing the background down.
@@ -190,9 +193,12 @@ class Solo(PyramidModel):
         scores = self.grid.local_maxima(logits.float().sigmoid())  # (G, K)
         most = max(_MOST_CANDIDATES, 5 * limit)
         # Bounded before the masks are made, since an untrained model passes every cell.
-        scores, flat = scores.flatten().topk(min(2 * most, scores.numel()))
-        passed = scores > self.settings.score_threshold
-        scores, flat = scores[passed], flat[passed]
+        scores, flat = scores.flatten().topk(
+            min(2 * most, len(self.grid.sides) * len(self.classes))
+        )
+        scores = scores * (scores > self.settings.score_threshold)
+        passed = (scores > 0).sum().clamp(min=1)  # an exported graph cannot reshape nothing
+        scores, flat = scores[:passed], flat[:passed]
         cells, labels = flat // len(self.classes), flat % len(self.classes)
 
         masks = self.mask_logits(kernels[cells], cells, features).sigmoid_()
@@ -201,11 +207,10 @@ class Solo(PyramidModel):
             areas = inside.sum(1)
             scores = scores * (masks.flatten(1) * inside).sum(1) / areas.clamp(min=1)
             scores = scores * (areas > self.grid.least_areas[cells])
-            order = scores.argsort(descending=True, stable=True)[:most]
-            order = order[scores[order] > 0]
+            order = scores.argsort(descending=True)[:most]
             scores = scores[order] * matrix_nms(inside[order], labels[order])
-        best = scores.argsort(descending=True, stable=True)[:limit]
-        best = best[scores[best] >= self.settings.score_threshold / 2]
+        best = scores.argsort(descending=True)[:limit]
+        best = best[scores[best] > self.settings.score_threshold / 2]
         ones = torch.ones_like(scores[best])
         sides = (0, 0, features.shape[2], features.shape[1])
         extents = torch.stack([ones * side * MASK_STRIDE for side in sides], dim=1)

@@ -89,22 +89,21 @@ class Grid(nn.Module):
     def distance_penalty(self, outputs: Tensor, cells: Tensor, size_hw: Sequence[int]) -> Tensor:
         """The locality prior: (P, 4) log-scales and offsets to (P, h, w), rising with distance."""
         typical = self.typical[cells, None] / MASK_STRIDE
-        size_wh = outputs.new_tensor([size_hw[1], size_hw[0]])
-        centres = (self.cells_xy[cells] + 0.5) / self.sides[cells] * size_wh
-        centres = centres + outputs[:, 2:] * typical / 4
-        radii = typical * outputs[:, :2].clamp(-2, 2).exp()
-        dx, dy = (
-            (torch.arange(side, device=cells.device) + 0.5 - centres[:, [i]]) / radii[:, [i]]
-            for i, side in enumerate((size_hw[1], size_hw[0]))
-        )
-        return (2 * dy.square()[:, :, None] + 2 * dx.square()[:, None]).clamp(max=60)
+        shares = (self.cells_xy[cells] + 0.5) / self.sides[cells]
+        offsets, radii = outputs[:, 2:] * typical / 4, typical * outputs[:, :2].clamp(-2, 2).exp()
+        squares = []
+        for i, side in enumerate((size_hw[1], size_hw[0])):
+            centres = shares[:, i, None] * side + offsets[:, i, None]
+            distances = torch.arange(side, device=cells.device) + 0.5 - centres
+            squares.append(2 * (distances / radii[:, i, None]).square())
+        return (squares[1][:, :, None] + squares[0][:, None]).clamp(max=60)
 
     def local_maxima(self, scores: Tensor) -> Tensor:
         """(G, K) scores, zeroed where the left, upper or upper-left neighbour's is higher."""
         kept = []
         for level, side in zip(scores.split([s * s for s in self.grids]), self.grids, strict=True):
-            planes = level.T.reshape(-1, side, side)
-            highest = F.max_pool2d(planes, 2, stride=1, padding=1)[:, :-1, :-1]
+            planes = level.T.reshape(-1, 1, side, side)
+            highest = F.max_pool2d(planes, 2, stride=1, padding=1)[..., :-1, :-1]
             kept.append((planes * (planes == highest)).flatten(1).T)
         return torch.cat(kept)
 
@@ -115,10 +114,8 @@ def _centres(sums: Tensor) -> Tensor:
 
 def matrix_nms(masks: Tensor, labels: Tensor) -> Tensor:
     """(N,) the factor on each score, for (N, pixels) masks of 0 and 1 in falling score order."""
-    if not len(masks):
-        return masks.new_ones(0)
-    shared = masks @ masks.T
-    areas = shared.diagonal()
-    ious = (shared / (areas[:, None] + areas - shared)).triu(1) * (labels[:, None] == labels)
+    shared, areas = masks @ masks.T, masks.sum(1)
+    unions = (areas[:, None] + areas - shared).clamp(min=1)
+    ious = (shared / unions).triu(1) * (labels[:, None] == labels)
     suppressed = ious.amax(0)  # how far each mask is itself a copy of a better one
     return torch.exp(-2 * (ious.square() - suppressed[:, None].square())).amin(0)

@@ -20,6 +20,7 @@ from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import claimed, read_record, seal
 from roaddata.metrics.ap import Scores
+from roaddata.report import save_examples, write_run_page
 from roaddata.training import checkpoint, run_folder
 from roaddata.training.checkpoint import STATE, WEIGHTS, Checkpoint
 from roaddata.training.device import choose_device
@@ -209,7 +210,9 @@ class _Job:
         stride = -(-len(self.held_out) // _QUICK_VALIDATION_FRAMES) if quick else 1
         sample = replace(self.held_out, frames=self.held_out.frames[::stride])
         predictor = Predictor((at, self.learner.model), device=str(self.learner.device))
-        scores = score_model(predictor, sample, self.workers or 1)
+        scores = score_model(predictor, sample, details=not quick)
+        if not quick:
+            save_examples(self.run, sample, scores.pop("details"), predictor, predictor.inner_maps)
         self.learner.model.train()
         run_folder.log(self.run, {"step": at.step, "val": scores})
         return scores
@@ -233,6 +236,7 @@ class _Job:
             "settings": at.plan.settings,
             "recipe": at.plan.recipe,
         }
+        write_run_page(self.run, msgspec.json.decode(msgspec.json.encode(summary)))
         checkpoint.save(self.run / WEIGHTS, at, self.learner.model.state_dict())
         (self.run / STATE).unlink(missing_ok=True)
         seal(self.run, summary)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,7 @@ from roaddata.training.checkpoint import Checkpoint
 from roaddata.training.device import autocast, choose_device, choose_precision
 from roaddata.training.loader import padded_size, stack_photos
 from roaddata.training.pixels import paste_mask, winners
+from roaddata.training.tiles import joined, tile_windows
 
 PhotoLike = Photo | Array | str | PathLike[str]
 
@@ -34,7 +35,10 @@ class Predicted(Scene):
 
 
 class Predictor:
-    """`Predictor(run)(photo)`, where a photo is a path or an (H, W, 3) uint8 RGB array."""
+    """`Predictor(run)(photo)`, where a photo is a path or an (H, W, 3) uint8 RGB array.
+
+    With `tile`, a photo larger than the network's input is also seen unshrunk, piece by piece.
+    """
 
     def __init__(
         self,
@@ -43,11 +47,12 @@ class Predictor:
         device: str | None = None,
         max_detections: int = 100,
         batch_size: int | None = None,
+        tile: bool = False,
     ) -> None:
         self.checkpoint, model = run if isinstance(run, tuple) else checkpoint.load_model(Path(run))
         self.device, self.max_detections = choose_device(device), max_detections
         self.model = model.for_inference().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.recipe = self.checkpoint.plan.recipe
+        self.recipe, self.tile = self.checkpoint.plan.recipe, tile
         self.dtype = choose_precision(self.device, self.recipe.precision)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else 8)
         self._legend = dict(enumerate(model.semantic_classes))
@@ -57,6 +62,21 @@ class Predictor:
 
     def stream(self, photos: Iterable[PhotoLike]) -> Iterator[Predicted]:
         """A scene for each photo, in order. Only photos that pad alike share a batch."""
+        scenes = self._untiled(photos)
+        return map(self._with_tiles, scenes) if self.tile else scenes
+
+    def _with_tiles(self, whole: Predicted) -> Predicted:
+        windows = tile_windows(whole.size_hw, self.recipe.short_side, self.recipe.long_side)
+        if len(windows) == 1:
+            return whole
+        tiles = list(self._untiled(whole.pixels[window] for window in windows))
+        fused = [tile.panoptic for tile in tiles if tile.panoptic]
+        panoptic = whole.panoptic and joined(whole.panoptic, fused, windows)
+        if panoptic:  # the best object takes any pixel that two tiles gave to different ones
+            panoptic = replace(panoptic, objects=panoptic.objects[::-1]).flattened()
+        return replace(joined(whole, tiles, windows), panoptic=panoptic)
+
+    def _untiled(self, photos: Iterable[PhotoLike]) -> Iterator[Predicted]:
         prepared = map(self._prepared, map(as_photo, photos))
         for _, alike in itertools.groupby(prepared, lambda pair: padded_size(pair[1].shape[:2])):
             while batch := list(itertools.islice(alike, self.batch_size)):

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import RECORD, check_replaceable, replace_file, swapped_in
+from roaddata.report.examples import EXAMPLES
+from roaddata.report.run import METRICS, PAGE
 from roaddata.training import checkpoint
 from roaddata.training.checkpoint import STATE, WEIGHTS, Checkpoint, Plan
-
-METRICS = "metrics.jsonl"
 
 
 def earlier_state(
@@ -20,7 +20,7 @@ def earlier_state(
 ) -> tuple[Checkpoint, dict[str, Tensor]] | None:
     """What there is to resume, or None where `run` is free or may be replaced."""
     path = checkpoint.find(run)
-    own = {STATE, WEIGHTS, METRICS}
+    own = {STATE, WEIGHTS, METRICS, EXAMPLES, PAGE}
     unfinished = path and all(p.name in own or p.suffix == ".partial" for p in run.iterdir())
     if overwrite or path is None:
         if not unfinished:

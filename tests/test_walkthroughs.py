@@ -1,0 +1,70 @@
+"""The README's and the examples' commands, as written but for the size of data and networks."""
+
+import json
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from roaddata.core.video import Video
+from tests.tiny import TINY
+
+ROOT = Path(__file__).parent.parent
+
+
+def follow(page, run, monkeypatch):
+    """Run the page's commands in the current folder, and return what each one printed."""
+    printed = []
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        for line in re.sub(r" --minutes \d+", "", block).splitlines():
+            program, *words = shlex.split(line, comments=True)
+            if program == "python" and words[0].startswith("examples/"):
+                monkeypatch.setattr(sys, "argv", words + ["12"] * (words[1] != "labels"))
+                runpy.run_path(str(ROOT / words[0]), run_name="__main__")
+            elif program == "roaddata":
+                printed.append(run(*words, *shrinking(*words[:2])).stdout)
+    return printed
+
+
+def shrinking(command, subject):
+    if command not in ("train", "ablate"):
+        return []
+    tables = {"joint-attention": "solov2", "soloa-fusion": "soloa", "spectra": "upsnet"}
+    tables |= {"debris": "centermask", "copypaste": "dualpath"}
+    changes = TINY[tables.get(subject, subject)]
+    options = [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
+    return [*options, "--steps=2", "--seeds=1" if command == "ablate" else "--set=validations=1"]
+
+
+@pytest.mark.parametrize("name", ["joint-attention", "spectra", "ships", "debris", "copy-paste"])
+def test_a_walk_through_ends_in_its_table(run, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    follow(ROOT / "examples" / f"{name}.md", run, monkeypatch)
+    (table,) = tmp_path.glob("tables/*/table.csv")
+    assert len(table.read_text("utf-8-sig").splitlines()) >= 4
+    if name == "debris":
+        assert Video(tmp_path / "found/overlays/road.mp4").count == 24
+
+
+@pytest.mark.parametrize("data", ["street_folder", "real"])
+def test_the_readme_goes_from_labels_to_scores(run, tmp_path, monkeypatch, request, data):
+    source = request.getfixturevalue(data)
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    Path("data/cityscapes").symlink_to(source / "cityscapes" if data == "real" else source)
+    printed = follow(ROOT / "README.md", run, monkeypatch)
+    assert any("COCO AP" in text for text in printed)
+    frames = json.loads(Path("runs/soloa/roaddata.json").read_bytes())["frames"]
+    assert frames == 28 if data == "real" else 8 < frames <= 16
+
+
+def test_the_demo_does_the_whole_job(run, tmp_path):
+    summary = run.json("demo", tmp_path, "--frames=8", "--minutes=0.02")
+    assert summary["val"]["mask_ap"] is not None
+    assert Image.open(tmp_path / "pictures/truth_and_prediction_1.jpg").size == (1024, 256)
+    assert {"dataset.html", "report.html"} == {page.name for page in tmp_path.rglob("*.html")}
+    assert run.json("eval", tmp_path / "run", tmp_path / "coco") == summary["val"]
