@@ -1,6 +1,6 @@
 """Copy-paste against scikit-image's matching, and against a plain script doing the same pastes.
 
-python -m benchmarks.copypaste CITYSCAPES
+python -m benchmarks.copypaste CITYSCAPES [--repeat 1]
 """
 
 import argparse
@@ -40,14 +40,24 @@ def plain_script(plan, out):
             cv2.imwrite(out / f"{job['name']}_{kind}.png", image)
 
 
-def write_plan(paste, scenes, folder):
+def repeated(data, times, folder):
+    """The training frames of `data`, linked under `times` names each."""
+    for file in data.glob("*/train/*/*"):
+        for i in range(times):
+            link = folder / file.relative_to(data).with_name(f"{i}{file.name}")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.resolve())
+    return folder
+
+
+def write_plan(paste, scenes, folder, times):
     """Our placements, with the place of each group in its source."""
     by_photo, jobs = {str(scene.photo.path): scene for scene in scenes}, []
 
     def files(scene):
         return {"photo": str(scene.photo.path), "ids": str(scene.files["gtFine_instanceIds.png"])}
 
-    for i, scene in enumerate(scenes):
+    for i, scene in enumerate(scenes * times):
         pastes = []
         for index, *to in paste.plan(scene, np.random.default_rng(i)):
             group = paste.bank.groups[index]
@@ -65,6 +75,7 @@ def write_plan(paste, scenes, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--repeat", type=int, default=1, help="Use each frame this many times.")
     parser.add_argument("--peer", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.peer:
@@ -88,14 +99,16 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, out = Path(scratch), Path(scratch, "out")
-        groups = write_plan(paste, scenes, folder)
+        groups = write_plan(paste, scenes, folder, options.repeat)
+        source = repeated(options.data, options.repeat, folder / "source")
         peer = [sys.executable, "-m", "benchmarks.copypaste", folder / "plan.json", "--peer", out]
-        augment = [*ROADDATA, "augment", "copypaste", options.data, out, "--images", "symlink"]
+        augment = [*ROADDATA, "augment", "copypaste", source, out, "--images", "symlink"]
         rivals = {
             "roaddata augment copypaste": lambda: command(augment, out),
             "OpenCV and scikit-image": lambda: command(peer, out),
         }
-        compare(f"{len(scenes)} frames and {groups} groups, from files to files", rivals, rounds=2)
+        title = f"{len(scenes) * options.repeat} frames and {groups} groups, from files to files"
+        compare(title, rivals, rounds=2 if options.repeat == 1 else 1)
     return None
 
 

@@ -134,7 +134,7 @@ def report(subject: Path, file: Path, as_json: bool, **rest: Any) -> None:
     kind = write_report(subject, file, **rest)
     if as_json:
         return print_json({"kind": kind, "file": str(file), "bytes": file.stat().st_size})
-    return click.echo(f"Wrote the {kind}'s page to {file}, {file.stat().st_size / 1e6:.1f} MB.")
+    return click.echo(f"Wrote the {kind}'s page to {file}, {file.stat().st_size // 1000:,} KB.")
 
 
 COMMANDS = [augment, spectra, report]

@@ -23,6 +23,7 @@ _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e2e8f0",
+    "axes.formatter.min_exponent": 4,
     "font.size": 10,
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +65,11 @@ def save_examples(
         # The truth shows only the kinds of label that the model predicts.
         objects = truth.objects if saved.precision_recall or not found.semantic else ()
         truth = replace(truth, objects=objects, semantic=found.semantic and truth.semantic)
+        # A weak model has no confident object, so its best are drawn, as many as there should be.
+        best = sorted((o.score or 0 for o in found.objects), reverse=True)[: len(objects)]
+        draw = partial(overlay, least_score=min([0.3, *best]), size_hw=fitted(truth.size_hw, 640))
         pair = {"truth": truth, "prediction": replace(found, photo=truth.photo)}
-        size_hw = fitted(truth.size_hw, 640)
-        pictures = {name: jpeg(overlay(scene, size_hw=size_hw)) for name, scene in pair.items()}
+        pictures = {caption: jpeg(draw(scene)) for caption, scene in pair.items()}
         saved.worst.append(Example(example.name, example.score, pictures))
     for example in scored[len(scored) // 2 :][:_LOOKED_INSIDE]:  # ordinary frames
         truth = frames[example.name].load()
