@@ -105,7 +105,7 @@ def make_plan(request: Request, timed: Mapping[str, int]) -> Plan:
         steps = timed.get(key) or max(round(seconds / time(model, request.data, **own)), 1)
         lengths[key] = steps
     else:
-        steps = own.get("steps") or steps_of(model, request.data, preset=preset, **own)
+        steps = steps_of(model, request.data, preset=preset, **own)  # also refuses unfit data
     shared = {"batch_size": resolve(model, preset, own)[1].batch_size, "steps": steps}
     runs = {}
     for name in rows:

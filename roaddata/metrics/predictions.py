@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from roaddata.core.classes import CITYSCAPES
+from roaddata.core.classes import CITYSCAPES, CLASS_SETS
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import (
@@ -58,7 +58,8 @@ def read_label_images(folder: Path, dataset: Dataset, values: Values | None) -> 
     if values is None and any(stored.get(value) != name for value, name in index.items()):
         maps = (read_indices(files[0]) for files in paired.values())
         # Among places, void is written as 255 or as the number of classes.
-        if not any(((own > len(index)) & (own != VOID)).any() for own in maps):
+        most = len(CLASS_SETS["all"] if dataset.format == "cityscapes" else index)
+        if not any(((own > most) & (own != VOID)).any() for own in maps):
             raise RoadDataError(
                 f"the values in {folder} can be read in two ways. Pass --values stored if they are "
                 "those of the truth's own files (Cityscapes: label ids), or --values index if they "

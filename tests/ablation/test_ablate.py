@@ -207,6 +207,12 @@ def test_a_bad_table_fails_before_any_training(ablate, tmp_path, rows, cause):
     assert not (tmp_path / "out").exists()
 
 
+def test_data_without_the_labels_is_one_error(ablate, data, tmp_path):
+    with pytest.raises(RoadDataError, match="learns from semantic maps"):
+        ablate(data=replace(roaddata.load(data), semantic_classes=()))
+    assert not (tmp_path / "out").exists()
+
+
 def test_leaks_are_refused(ablate, data):
     with pytest.raises(RoadDataError, match="split that they train on"):
         ablate(split="train")

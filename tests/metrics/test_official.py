@@ -116,7 +116,8 @@ def test_train_ids_are_never_taken_for_label_ids(own, run):
     train_ids = np.array([label.trainId for label in CITYSCAPES], np.uint8)
     for path in (found / "semantic").iterdir():
         Image.fromarray(train_ids[np.asarray(Image.open(path))]).save(path)
-    assert "--values index" in run.error("eval", found / "semantic", truth)
+    for classes in ("all", "road,car"):
+        assert "--values" in run.error("eval", found / "semantic", truth, "--classes", classes)
     assert run.json("eval", found / "semantic", truth, "--values", "index")["miou"] == expected
 
 
