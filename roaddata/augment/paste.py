@@ -73,7 +73,7 @@ class CopyPaste:
         for index, whole in islice(drawn, self.rules.draws * scene.labelled):
             if len(placed) == self.rules.groups:
                 break
-            group = self._sized(whole, scene.size_hw)
+            group = self._sized(whole, scene.size_hw) if self._can_label(whole, scene) else None
             if group and (corner := site.place(group, rng)):
                 placed.append((index, *corner))
         return placed
@@ -113,6 +113,12 @@ class CopyPaste:
             semantic=None if values is None else LabelMap.from_array(values, self.dataset.legend),
             pasted=pasted,
         )
+
+    def _can_label(self, group: Group, scene: Scene) -> bool:
+        """Whether the scene can record the group, with an object for each class that has them."""
+        without_object = set(group.labels) - set(group.labels[: group.objects])
+        recorded = bool(group.objects or scene.semantic)
+        return recorded and without_object.isdisjoint(self.dataset.classes)
 
     def _sized(self, group: Group, size_hw: Size) -> Group | None:
         """A group at the scene's scale. Within one dataset, only a clear difference counts."""

@@ -257,6 +257,21 @@ def test_objects_from_another_set_are_scaled_and_lie_on_the_road(street_folder, 
         assert ratio == pytest.approx(1 / 3, abs=0.04)
 
 
+def test_nothing_is_pasted_that_the_target_could_not_label(street_folder):
+    full = roaddata.load(street_folder)
+    maps_only = replace(full.then(partial(Scene.edit, objects=())), classes=())
+    paste = CopyPaste(full, objects_from=maps_only, workers=1)
+    scenes = [paste(full[i], i) for i in range(8)]
+    found = {name for s in scenes for mask in s.pasted for name in names_at(s, mask.array())}
+    assert "person" in paste.bank.holding and "pole" in found and not found & set(full.classes)
+
+    before = debris((256, 512))[0]
+    after = CopyPaste(debris(), objects_from=full, workers=1)(before, 0)
+    assert after.pasted and Mask.union(after.pasted, (256, 512)) == Mask.union(
+        after.masks()[1:], (256, 512)
+    )
+
+
 def test_own_rules_choose_the_ground_and_still_spare_the_streets_objects(street_folder):
     rules = Rules(families=(("Stone",),), grounds={"STONE": ("Sidewalk",)})
     paste = CopyPaste(roaddata.load(street_folder), objects_from=debris(), rules=rules, rows=200)
