@@ -186,7 +186,7 @@ def frames(video: Path, out: Path, as_json: bool, **rest: Any) -> None:
     else:
         click.echo(
             f"Looked at {stills.looked_at:,} frames, skipped {stills.unchanged:,} in which nothing "
-            f"changed, and wrote {stills.frames:,} to {out}."
+            f"changed, and wrote {stills.frames:,}."
         )
 
 

@@ -1,5 +1,6 @@
 """Summaries, for people and as JSON."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,8 +34,10 @@ def _cell(value: Any) -> str:
 
 
 def _plain(text: str) -> str:
-    """A name from a label file must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """A name from a label file must not steer the terminal, nor fail in its encoding."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_counts(heading: str, counts: Mapping[str, int]) -> None:
@@ -71,8 +74,8 @@ def print_written(summary: "Summary", out: Path, as_json: bool) -> None:
         f"Read {s.frames_in:,} frames and {s.objects_in:,} objects and crowds ({s.source_format})."
     )
     click.echo(
-        f"Wrote {s.frames:,} frames ({splits}), {s.objects:,} objects and {s.crowds:,} crowds "
-        f"to {out} ({s.format})."
+        f"Wrote {s.frames:,} frames ({_plain(splits)}), {s.objects:,} objects and {s.crowds:,} "
+        f"crowds to {_plain(str(out))} ({s.format})."
     )
     print_counts("Objects:", s.classes)
     print_counts("Dropped:", s.dropped)
@@ -80,23 +83,3 @@ def print_written(summary: "Summary", out: Path, as_json: bool) -> None:
     if s.skipped:
         click.echo("\n  ".join(["Skipped:", *map(_plain, s.skipped)]))
     return None
-
-
-def print_scores(scores: Mapping[str, Any]) -> None:
-    click.echo(f"COCO AP on {scores['frames']:,} {scores['split']} frames")
-    columns = {
-        "AP": "",
-        "AP50": "50",
-        "AP75": "75",
-        "small": "_small",
-        "medium": "_medium",
-        "large": "_large",
-    }
-    rows = [
-        [kind, *(scores[f"{kind}_ap{end}"] for end in columns.values())] for kind in ("mask", "box")
-    ]
-    print_table([["", *columns], *rows])
-    click.echo()
-    per_class = [[name, own["mask_ap"], own["box_ap"]] for name, own in scores["per_class"].items()]
-    print_table([["class", "mask AP", "box AP"], *per_class])
-    print_counts("Notes:", scores["notes"])

@@ -18,6 +18,7 @@ from roaddata.core.errors import BadFile, BadFiles, blame
 from roaddata.core.polygons import CLIPPED, Polygons
 from roaddata.core.scene import NO_PIXEL, Scene
 from roaddata.core.sequences import says_frame, sequence_of
+from roaddata.core.text import legible
 
 Level = Literal["error", "warning"]
 # An error would harm training.
@@ -98,7 +99,7 @@ def _name(frame: Frame) -> str:
 
 
 def _findings(cases: Sequence[tuple[str, str]]) -> list[Finding]:
-    texts = {kind: [text for own, text in cases if own == kind] for kind in KINDS}
+    texts = {kind: [legible(text) for own, text in cases if own == kind] for kind in KINDS}
     return [
         Finding(kind, *KINDS[kind], len(own), list(dict.fromkeys(own)))
         for kind, own in texts.items()
@@ -179,7 +180,7 @@ def _counts(dataset: Dataset, seen: Sequence[tuple[Frame, _Facts]]) -> Report:
         for name in report.semantic.keys() & own.semantic:
             report.semantic[name][frame.split] += 1
         notes.update(own.notes)
-    report.notes = dict(+notes)
+    report.notes = {legible(cause): count for cause, count in (+notes).items()}
     return report
 
 

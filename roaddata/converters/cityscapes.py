@@ -23,7 +23,7 @@ from roaddata.core.images import (
     look_up,
     read_indices,
 )
-from roaddata.core.runs import Array, masks_of, paint_over
+from roaddata.core.runs import Array, masks_of
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.selection import relabel
 
@@ -80,7 +80,10 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         split, name = key.split("/", 1) if "/" in key else ("train", key)
         photo = photo_of.get(key)
         scene = partial(_scene, files.get(key, {}), photo, split, has_objects)
-        frames.append(Frame(name + _PHOTO + (photo.suffix if photo else ".png"), split, scene))
+        stored = {k: f for k, f in files.get(key, {}).items() if k.endswith("_labelIds.png")}
+        only_map = partial(_scene, stored, photo, split, False) if stored else None
+        name += _PHOTO + (photo.suffix if photo else ".png")
+        frames.append(Frame(name, split, scene, read_map=only_map))
     return Dataset(
         sorted(frames, key=split_order),
         tuple(THINGS.values()) if has_objects else (),
@@ -113,6 +116,8 @@ def _scene(files: Mapping[str, Path], path: Path | None, split: str, has_objects
         objects = objects_in(ids) if has_objects else []
     if stored := by_kind.get("labelIds.png"):
         semantic = LabelMap.from_file(stored, LEGEND, ids.shape)
+        if stored == source and ids.dtype == np.uint8:  # already decoded
+            semantic = replace(semantic, read=partial(np.asarray, ids))
     else:
         semantic = LabelMap(LEGEND, partial(label_ids, ids))
     labelled = split != "test" or not 0 < ids.max() <= _PLACEHOLDERS
@@ -208,9 +213,12 @@ def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
     if crowded := [label for label, count in counts.items() if count > 1000]:
         raise ValueError(f"Cityscapes ids hold 1000 objects of a class, and {crowded[0]} has more")
     sink.notes["crowd regions joined to another of their class"] += crowds.total() - len(crowds)
-    masks = scene.masks()
-    ids = paint_over(labels.astype(np.uint16), masks, values)
-    return paint_over(labels, masks, [_IDS[o.label] for o in scene.objects]), ids
+    ids = labels.astype(np.uint16)
+    for instance, value in zip(scene.objects, values, strict=True):
+        patch, window = instance.mask(scene.size_hw).patch()
+        np.copyto(ids[window], value, where=patch)
+        np.copyto(labels[window], _IDS[instance.label], where=patch)
+    return labels, ids
 
 
 def _finish(sink: Sink, written: Sequence[tuple[Frame, None]]) -> None:

@@ -65,12 +65,13 @@ def outline(ids: Array) -> bytes:
 
     found: list[tuple[float, int, _Object]] = []
     for value, mask in masks_of(ids, lowest=0).items():
-        patch, (rows, columns) = mask.patch()
+        x, y, width, height = map(int, mask.box)
+        patch = ids[y : y + height, x : x + width] == value
         contours, _ = cv2.findContours(
             patch.view(np.uint8),
             cv2.RETR_EXTERNAL,
             cv2.CHAIN_APPROX_SIMPLE,
-            offset=(columns.start, rows.start),
+            offset=(x, y),
         )
         rings = [contour[:, 0] for contour in contours]
         label = CITYSCAPES[value // 1000 if value >= 1000 else value]

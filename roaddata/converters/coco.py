@@ -29,7 +29,8 @@ from roaddata.converters.names import split_order
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import LabelMap
-from roaddata.core.runs import Box, Size
+from roaddata.core.polygons import Polygons
+from roaddata.core.runs import Box, Mask, all_fill
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.segmentation import Segmentation, parse_segmentation, to_segmentation
 from roaddata.core.text import parse_json, read_json
@@ -45,7 +46,7 @@ class _Annotation(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # decoded when its frame is loaded
     bbox: tuple[float, ...] | None = None
     area: int | float | None = None
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
     score: float | None = None
     attributes: Any = None
     keypoints: Any = None
@@ -160,10 +161,19 @@ def _scene(context: _Context, image: Image, annotations: Sequence[_Annotation]) 
     place = context.place
     size_hw, photo = place.open(image)
     objects, dropped, notes = [], Counter[str](), Counter[str]()
-    record = None
+    record, shapes = None, []
     try:
         for record in annotations:
-            if instance := _instance(record, context.names, size_hw, notes):
+            field = parse_json(record.segmentation, Segmentation)
+            shape, short = parse_segmentation(field, size_hw, check_runs=False)
+            shapes.append(shape)
+            if short:
+                notes["polygon parts of under 3 points left out"] += short
+        sound = all_fill([shape for shape in shapes if isinstance(shape, Mask)], size_hw)
+        for record, shape in zip(annotations, shapes, strict=True):
+            if not sound and isinstance(shape, Mask):
+                shape.run_lengths()  # raises, for the record that is at fault
+            if instance := _instance(record, context.names, shape):
                 objects.append(instance)
             else:
                 dropped[NO_PIXEL] += 1
@@ -180,15 +190,12 @@ def _scene(context: _Context, image: Image, annotations: Sequence[_Annotation]) 
 
 
 def _instance(
-    record: _Annotation, names: Mapping[str, str], size_hw: Size, notes: Counter[str]
+    record: _Annotation, names: Mapping[str, str], shape: Mask | Polygons | None
 ) -> Instance | None:
     if (label := names.get(str(record.category_id))) is None:
         raise ValueError(f"no category has id {record.category_id!r}")
     if record.bbox and len(record.bbox) != 4:
         raise ValueError(f"bbox has {len(record.bbox)} numbers, not 4")
-    shape, short = parse_segmentation(parse_json(record.segmentation, Segmentation), size_hw)
-    if short:
-        notes["polygon parts of under 3 points left out"] += short
     # The stated box and area stand where given: published scores depend on them.
     box: Box | None = record.bbox if record.bbox and min(record.bbox[2:]) > 0 else None  # type: ignore[assignment]
     area = record.area if record.area and record.area > 0 else None
@@ -206,7 +213,6 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, bytes |
     """The image's record, and its annotations as lines of JSON that lack only their ids."""
     name = sink.photo(f"images/{frame.split}", frame, scene)
     semantic_folder.write_map(sink, frame, scene)
-    numbers = {label: i + 1 for i, label in enumerate(sink.dataset.classes)}
     records = []
     for instance in scene.objects:
         if instance.crowd and instance.shape and sink.masks == "polygons":
@@ -215,7 +221,7 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, bytes |
         else:
             segmentation = to_segmentation(sink.shape(instance))
         record = {
-            "category_id": numbers[instance.label],
+            "category_id": sink.dataset.numbers[instance.label] + 1,
             "iscrowd": int(instance.crowd),
             "area": instance.area,
             "bbox": instance.box_xywh,

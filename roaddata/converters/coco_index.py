@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Image(msgspec.Struct, omit_defaults=True, gc=False):
 class Category(msgspec.Struct):
     id: Id
     name: str | int
-    isthing: bool = True
+    isthing: bool | float = True
 
 
 class Licence(msgspec.Struct):
@@ -143,11 +144,21 @@ def locate(index: Path, images: Sequence[Image]) -> Place:
 
 
 def _find(folder: Path, name: str) -> Path | None:
-    for path in (folder / name, folder / name.rpartition("/")[2]):
-        with blame(path):
-            if path.is_file():
-                return path
+    """The photo by its path or else its last part; in another case too, as on Windows."""
+    paths = folder / name, folder / name.rpartition("/")[2]
+    with blame(paths[0]):
+        if exact := next((path for path in paths if path.is_file()), None):
+            return exact
+        for path in (path for path in paths if path.parent.is_dir()):
+            names = _by_lower_case(path.parent, path.parent.stat().st_mtime_ns)
+            if found := names.get(path.name.lower()):
+                return path.with_name(found)
     return None
+
+
+@lru_cache(maxsize=8)
+def _by_lower_case(folder: Path, changed: int) -> dict[str, str]:
+    return {name.lower(): name for name in sorted(os.listdir(folder))}  # noqa: PTH208
 
 
 def frame_of(image: Image, place: Place, read: Any, licences: Mapping[Any, str | None]) -> Frame:

@@ -13,6 +13,7 @@ from roaddata.core.images import VOID, LabelMap
 from roaddata.core.scene import Scene
 from roaddata.core.selection import new_names, relabel, select, usual_classes
 from roaddata.core.sequences import sequence_of
+from roaddata.core.text import legible
 
 
 def merge(
@@ -137,7 +138,7 @@ def _kept_apart(parts: Sequence[Dataset]) -> tuple[list[Frame], Counter[str]]:
                 folder, slash, base = name.rpartition("/")
                 name = f"{folder}{slash}{prefix}_{base}"
                 notes["frames renamed to keep equal file names apart"] += 1
-            source = frame.source or f"{title(part)}/{frame.name}"
+            source = frame.source or legible(f"{title(part)}/{frame.name}")
             frames.append(replace(frame, name=name, source=source))
         taken.update(frame.stem.casefold() for frame in frames[start:])
     return frames, notes

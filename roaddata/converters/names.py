@@ -63,9 +63,11 @@ def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         seen.add(real)
         with os.scandir(current) as entries:
             listing = sorted((entry.name, entry.is_dir()) for entry in entries)
+        # Beside our record lie pictures for people, which are no part of the dataset.
+        litter = ("__MACOSX", RECORD, *("overlays", "preview") * ((RECORD, False) in listing))
         folders = []
         for name, is_folder in listing:
-            if name.startswith(".") or name in ("__MACOSX", RECORD):
+            if name.startswith(".") or name in litter:
                 continue
             if is_folder:
                 folders.append(current / name)

@@ -38,7 +38,7 @@ _NO_SEGMENT = 1 << 24  # past the three colour bytes, so it is written as void
 class Segment(msgspec.Struct, gc=False):
     id: int
     category_id: Id
-    iscrowd: bool | int | None = 0
+    iscrowd: bool | float | None = 0
     area: int | float | None = None
     bbox: Box | None = None
 
@@ -67,12 +67,14 @@ def recognise(path: Path) -> bool:
 
 
 def _index_files(path: Path) -> list[Path]:
-    if path.is_dir():
-        named = [file for file in json_files(path) if "panoptic" in file.name.lower()]
-    else:
-        named = [path] * (path.suffix.lower() == ".json")
+    files = json_files(path) if path.is_dir() else [path] * (path.suffix.lower() == ".json")
     with blame(path):
-        return [f for f in named if png_folder(f).is_dir() or b'"segments_info"' in f.read_bytes()]
+        return [
+            file
+            for file in files
+            if (named := "panoptic" in file.name.lower()) or file == path
+            if (named and png_folder(file).is_dir()) or b'"segments_info"' in file.read_bytes()
+        ]
 
 
 def png_folder(index: Path) -> Path:
@@ -93,7 +95,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
             indexes.append((file, index))
         except BadFile as fault:
             faults.append(fault)
-    is_thing: dict[str, bool] = {}
+    is_thing: dict[str, float] = {}
     for file, index in indexes:
         stated = {str(category.name): category.isthing for category in index.categories}
         for name in index.names().values():

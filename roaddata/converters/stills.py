@@ -12,6 +12,7 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.names import safe_name
 from roaddata.core.output import seal, staged
 from roaddata.core.parallel import progress
+from roaddata.core.text import legible
 from roaddata.core.video import Video
 
 
@@ -46,7 +47,7 @@ def extract_frames(
     for x, y, across, down in ignore:
         if not (0 <= x < width and 0 <= y < height and min(across, down) > 0):
             raise RoadDataError(f"--ignore {x} {y} {across} {down} is outside {width}x{height}")
-    summary, last = Stills(str(source.path.absolute()), source.fps, 0, 0, 0, {}), None
+    summary, last = Stills(legible(str(source.path.absolute())), source.fps, 0, 0, 0, {}), None
     expected = int(source.count / max(every * source.fps, 1))
     with staged(Path(out), [source.path], overwrite=overwrite) as root:
         for number, pixels in progress(source.sample(every), expected, "reading"):

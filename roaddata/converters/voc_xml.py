@@ -1,6 +1,7 @@
 """Pascal VOC's XML files. Their boxes count from 1 and include both ends."""
 
 import math
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ class Annotation(msgspec.Struct, gc=False):
 def read(encoding: str | None, path: Path) -> Annotation:
     with blame(path):
         # Without --encoding the parser gets bytes, and follows the file's own declaration.
-        root = fromstring((read_text(path, encoding) if encoding else path.read_bytes()).lstrip())
+        text = read_text(path, encoding) if encoding else path.read_bytes().removeprefix(BOM_UTF8)
+        root = fromstring(text.lstrip())
         if root.tag != "annotation":
             raise ValueError(f"not a VOC file: it begins with <{root.tag}>, not <annotation>")
         height, width = (int(_number(root, f"size/{side}", 0)) for side in ("height", "width"))
@@ -53,9 +55,9 @@ def read(encoding: str | None, path: Path) -> Annotation:
                 raise ValueError("it has no <name>")
             corners = [_number(item, f"bndbox/{corner}") for corner in _CORNERS]
         attributes: dict[str, Any] = {
-            flag: int(text.lower() in ("1", "1.0", "true", "yes"))
+            flag: int(value.lower() in ("1", "1.0", "true", "yes"))
             for flag in FLAGS
-            if (text := _text(item, flag))
+            if (value := _text(item, flag))
         }
         if (pose := _text(item, "pose")) not in ("", "Unspecified"):
             attributes["pose"] = pose

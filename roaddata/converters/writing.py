@@ -20,6 +20,7 @@ from roaddata.core.output import seal, staged
 from roaddata.core.runs import Mask
 from roaddata.core.scene import NO_PIXEL, Scene
 from roaddata.core.selection import usual_classes
+from roaddata.core.text import legible
 
 
 @dataclass
@@ -174,7 +175,7 @@ def _summarise(
         notes.update(done.notes)
     return Summary(
         format=to,
-        sources=[str(source) for source in dataset.sources],
+        sources=[legible(str(source)) for source in dataset.sources],
         source_format=dataset.format,
         augmented=dataset.augmented,
         unsplit=dataset.unsplit,
@@ -187,6 +188,6 @@ def _summarise(
         classes={name: labels[name] for name in dataset.classes},
         semantic_classes=list(dataset.semantic_classes) * ("semantic" in TARGETS[to].holds),
         dropped=dict(sorted((+dropped).items())),
-        notes=dict(sorted((+notes).items())),
+        notes={legible(cause): count for cause, count in sorted((+notes).items())},
         skipped=list(dict.fromkeys(map(str, faults))),
     )

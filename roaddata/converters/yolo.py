@@ -216,7 +216,7 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[bool, tuple[by
         sink.photo(f"{_UNLABELLED}/{frame.split}", frame, scene)
         return False, None
     sink.photo(f"images/{frame.split}", frame, scene)
-    numbers = {label: number for number, label in enumerate(sink.dataset.classes)}
+    numbers = sink.dataset.numbers
     rows = [_row(numbers[o.label], _ring(o, scene.size_hw)) for o in scene.objects]
     sink.notes["rows equal to another, which Ultralytics reads as one"] += len(rows) - len(
         set(rows)

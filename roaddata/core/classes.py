@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cityscapesscripts.helpers.labels import labels as _labels
 
@@ -15,6 +16,7 @@ CLASS_SETS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """Equal for names that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -25,15 +26,17 @@ class Frame:
     id: int | str | None = None  # the source's own image id
     source: str | None = None  # where the photo came from
     licence: str | None = None
+    read_map: Callable[[], Scene] | None = field(default=None, repr=False)  # quicker: no objects
 
     @property
     def stem(self) -> str:
         head, dot, tail = self.name.rpartition(".")
         return head if dot and head and "/" not in tail else self.name
 
-    def load(self) -> Scene:
+    def load(self, *, objects: bool = True) -> Scene:
+        """Without `objects`, the reader may leave them out where that saves time."""
         with blame(self.name):
-            scene = self.read()
+            scene = self.read_map() if self.read_map and not objects else self.read()
             scene = replace(scene, objects_in=len(scene.objects) + scene.dropped.total())
             for stage in self.stages:
                 scene = stage(scene)
@@ -76,6 +79,11 @@ class Dataset:
     @property
     def splits(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(frame.split for frame in self.frames))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Each object class's position, from 0."""
+        return {name: number for number, name in enumerate(self.classes)}
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ class BadFile(RoadDataError):
         self.path, self.cause = path, cause
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
+        return f"{self.path}: {self.cause}".encode(errors="replace").decode()
 
 
 class BadFiles(RoadDataError):

@@ -38,6 +38,18 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
 
 
+def _decode_png(data: bytes, size_hw: Size, mode: str = "rgb") -> Array:
+    try:
+        return kornia_rs.io.decode_image_png_u8(data, size_hw, mode)
+    except Exception as error:  # it raises no narrower kind
+        raise ValueError(f"the PNG file is damaged or truncated ({error})") from error
+
+
+def _is_plain_png(image: Image.Image, data: bytes, mode: str) -> bool:
+    opaque = "transparency" not in image.info
+    return (image.format, image.mode) == ("PNG", mode) and data[24] == 8 and opaque  # 8 bits
+
+
 def check_size(path: Path, found_hw: Size, expected_hw: Size) -> None:
     if found_hw != expected_hw:
         found, expected = (f"{width}x{height}" for height, width in (found_hw, expected_hw))
@@ -102,7 +114,7 @@ class Photo:
         stored_hw = header.size_hw[::-1] if header.orientation > 4 else header.size_hw
         with blame(self.path):
             if (header.format, header.mode, data[24]) == ("PNG", "RGB", 8):  # byte 24: bit depth
-                pixels = kornia_rs.io.decode_image_png_u8(data, stored_hw, "rgb")
+                pixels = _decode_png(data, stored_hw)
             else:
                 import cv2  # slow to import, and converting labels does not need it
 
@@ -127,9 +139,12 @@ class Photo:
 
 def read_labels(path: Path, embedded: bytes | None = None) -> Array:
     """A label image's stored values: (H, W) indices, or (H, W, 3) colours. Never converted."""
-    with _opened(path, embedded or _read(path)) as image:
+    data = embedded or _read(path)
+    with _opened(path, data) as image:
         if image.format in ("JPEG", "MPO"):
             raise ValueError("a JPEG cannot hold exact labels")
+        if _is_plain_png(image, data, "L"):
+            return _decode_png(data, image.size[::-1], "mono")[..., 0]
         if image.mode in ("RGB", "RGBA"):
             return np.asarray(image)[..., :3]
         if image.mode == "LA":
@@ -163,8 +178,8 @@ def read_colours(path: Path) -> Array:
     with _opened(path, data) as image:
         if image.format in ("JPEG", "MPO"):
             raise ValueError("a JPEG cannot hold exact labels")
-        if (image.format, image.mode, data[24:25]) == ("PNG", "RGB", b"\x08"):
-            return kornia_rs.io.decode_image_png_u8(data, image.size[::-1], "rgb")
+        if _is_plain_png(image, data, "RGB"):
+            return _decode_png(data, image.size[::-1])
         return np.asarray(image.convert("RGB"))
 
 

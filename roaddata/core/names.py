@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from roaddata.core.dataset import Frame
 
-_FORBIDDEN = re.compile(r'[<>:"|?*\x00-\x1f]')  # on Windows; the same rule holds everywhere
+_FORBIDDEN = re.compile(
+    r'[<>:"|?*\x00-\x1f\udc80-\udcff]'
+)  # on Windows; the same rule holds everywhere
 
 
 def safe_name(name: str) -> str:

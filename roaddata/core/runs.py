@@ -1,7 +1,7 @@
 """Masks as runs of pixels down the columns, which is COCO's order."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import msgspec
@@ -82,16 +82,7 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
 
     def run_lengths(self) -> Array:
         """Undo COCO's compression. Raises ValueError unless the runs fill the frame exactly."""
-        # Each number is 5 bits a character, low bits first; bit 5 says that more follow.
-        codes = np.frombuffer(self.counts.encode(), np.uint8).astype(np.int64) - 48
-        if not len(codes) or codes[-1] & 32 or (codes >> 6).any():
-            raise ValueError("RLE counts are not a COCO string")
-        last = np.flatnonzero(codes < 32)
-        first = np.concatenate(([0], last[:-1] + 1))
-        digits = last - first + 1
-        shifts = 5 * (np.arange(len(codes)) - np.repeat(first, digits))
-        counts = np.add.reduceat((codes & 31) << shifts, first)
-        counts -= (codes[last] >> 4) << (5 * digits)  # bit 4 of the last character is the sign
+        counts, _ = _numbers(self.counts)
         # From the fourth on, each is stored as its difference from the one two before.
         counts[1::2] = counts[1::2].cumsum()
         counts[2::2] = counts[2::2].cumsum()
@@ -123,6 +114,43 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         return Mask(self.size_hw, left["counts"].decode())
 
 
+def _numbers(text: str) -> tuple[Array, Array]:
+    """The numbers in COCO's string, and the position of each one's last character."""
+    # Each number is 5 bits a character, low bits first; bit 5 says that more follow.
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes[-1] & 32 or (codes >> 6).any():
+        raise ValueError("RLE counts are not a COCO string")
+    last = (codes < 32).nonzero()[0]
+    first = np.concatenate(([0], last[:-1] + 1))
+    digits = last - first + 1
+    shifts = 5 * (np.arange(len(codes)) - first.repeat(digits))
+    numbers = np.add.reduceat((codes & 31) << shifts, first)
+    numbers -= (codes[last] >> 4) << (5 * digits)  # bit 4 of the last character is the sign
+    return numbers, last
+
+
+def all_fill(masks: Sequence[Mask], size_hw: Size) -> bool:
+    """Whether no mask's `run_lengths` would raise. For a frame's masks, five times quicker."""
+    texts = [mask.counts for mask in masks]
+    if not all("0" <= text[-1:] < "P" for text in texts):  # each must end with a whole number
+        return False
+    try:
+        numbers, last = _numbers("".join(texts))
+    except ValueError:
+        return not texts
+    ends = last.searchsorted(list(accumulate(map(len, texts))))
+    starts = np.concatenate(([0], ends[:-1]))
+    sums = np.concatenate(([0, 0], numbers))
+    sums[::2], sums[1::2] = sums[::2].cumsum(), sums[1::2].cumsum()
+    # A run is the sum of every second number back to its mask's second or third.
+    own = starts.repeat(ends - starts)
+    place = np.arange(len(numbers)) - own
+    counts = sums[2:] - sums[own + np.minimum(place, 2 - (place & 1))]
+    pixels = size_hw[0] * size_hw[1]
+    fit = counts.min() >= 0 and counts.max() <= pixels
+    return bool(fit and (np.add.reduceat(counts, starts) == pixels).all())
+
+
 def check_counts(counts: Array, size_hw: Size) -> None:
     """Raise ValueError unless `counts` are run lengths that fill the frame exactly."""
     pixels = size_hw[0] * size_hw[1]
@@ -130,11 +158,16 @@ def check_counts(counts: Array, size_hw: Size) -> None:
         raise ValueError(f"RLE runs cover {counts.sum():,} pixels, but the image has {pixels:,}")
 
 
-def label_runs(ids: Array) -> tuple[Array, Array]:
-    """All runs of an (H, W) map of values below 2**32: their N + 1 edges and N values."""
+def label_runs(ids: Array, lowest: int = 0) -> tuple[Array, Array]:
+    """All runs of an (H, W) map of values below 2**32: their N + 1 edges and N values.
+
+    Runs of values below `lowest` may be joined to one another.
+    """
     height, width = ids.shape
+    band = np.flatnonzero(ids.max(axis=1) >= lowest) if lowest else np.arange(height)
+    top, foot = (max(band[0] - 1, 0), band[-1] + 2) if len(band) else (0, 0)
     # Comparing rows reads memory in order; only the few change points are then sorted.
-    below = np.flatnonzero(ids[1:] != ids[:-1]) + width
+    below = np.flatnonzero(ids[top:foot][1:] != ids[top:foot][:-1]) + (top + 1) * width
     tops = np.flatnonzero(ids[0, 1:] != ids[-1, :-1]) + 1
     points = np.concatenate(([0], tops, below))
     rows = points // width
@@ -145,7 +178,7 @@ def label_runs(ids: Array) -> tuple[Array, Array]:
 
 def masks_of(ids: Array, lowest: int = 1) -> dict[int, Mask]:
     """The mask of every value from `lowest` up in an (H, W) map, in one pass, by rising value."""
-    edges, values = label_runs(ids)
+    edges, values = label_runs(ids, lowest)
     kept = np.flatnonzero(values >= lowest)
     if not len(kept):
         return {}

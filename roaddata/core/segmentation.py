@@ -16,15 +16,21 @@ class Rle(TypedDict):
 Segmentation = Rle | list[list[int | float] | int | float] | None
 
 
-def parse_segmentation(field: Any, size_hw: Size) -> tuple[Mask | Polygons | None, int]:
-    """The shape in a decoded `Segmentation`, and how many parts of under 3 points were dropped."""
+def parse_segmentation(
+    field: Any, size_hw: Size, *, check_runs: bool = True
+) -> tuple[Mask | Polygons | None, int]:
+    """The shape in a decoded `Segmentation`, and how many parts of under 3 points were dropped.
+
+    Without `check_runs`, the caller checks compressed RLE before anything decodes it.
+    """
     if not field:
         return None, 0
     if isinstance(field, dict):
         check_rle_size(field, size_hw)
         if isinstance(field["counts"], str):
             mask = Mask(size_hw, field["counts"])
-            mask.run_lengths()
+            if check_runs:
+                mask.run_lengths()
             return mask, 0
         check_counts(np.array(field["counts"] or [0], np.int64), size_hw)
         return Mask.from_counts(field["counts"], size_hw), 0

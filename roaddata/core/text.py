@@ -57,5 +57,10 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     return [line.strip() for line in read_text(path, encoding).splitlines()]
 
 
+def legible(text: str) -> str:
+    """`text` with "?" for the bytes of a file name that are not UTF-8, which JSON cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
 def pretty_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
