@@ -105,7 +105,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
             stem = file.stem.removesuffix("_L")
             own = split_in(folder.name.lower().removesuffix("annot")) or ""
             photo = photos.get((own, stem)) or photos.get(("", stem))
-            split = listed[stem][0] if stem in listed else own
+            split = own or (listed[stem][0] if stem in listed else "")
             scene = partial(_scene, file, photo, legend, values)
             frames.append(Frame(photo.name if photo else f"{stem}.png", split, scene))
             labelled.add(stem)

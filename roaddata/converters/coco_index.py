@@ -39,6 +39,11 @@ class Category(msgspec.Struct):
     name: str | int
     isthing: bool | float = True
 
+    def __post_init__(self) -> None:
+        self.name = " ".join(str(self.name).split())
+        if not self.name:
+            raise ValueError("a category's name is empty")
+
 
 class Licence(msgspec.Struct):
     id: Id | None = None

@@ -83,16 +83,16 @@ def _files(path: Path, options: ReadOptions) -> dict[str, dict[str, Path]]:
                 role = found.lastgroup
                 del folders[i]
                 break
-        if not role and file.suffix.lower() == ".png":
+        if file.suffix.lower() == ".png" and (not role or (role == "photo" and not options.record)):
             if ending := _ENDING.search(stem):
                 role = "instances" if ending["instances"] else "semantic"
-            elif file.with_suffix("") in not_png:
+            elif not role and file.with_suffix("") in not_png:
                 role = "semantic"
         if role in ("semantic", "instances") and not options.record:
             stem = _ENDING.sub("", stem)
         role = "instances" if role == "semantic" and options.instance_masks else role or "photo"
         own = frames.setdefault("/".join([*folders, stem]), {})
-        if role in own:  # such as a.jpg and a.png: two frames, each with the labels of "a"
+        if role in own:  # such as a.jpg and a.png: the second is a frame of its own
             own = frames.setdefault("/".join([*folders, file.name]), {})
         own[role] = file
     return frames

@@ -63,7 +63,10 @@ class _Context:
 
 
 def recognise(path: Path) -> bool:
-    return bool(_roots(path))
+    roots = _roots(path)
+    # XML files beside labelme's are an export of them, which holds only boxes.
+    exported = roots and _folders(roots[0]).get(_XML) == path and any(files_below(path, (".json",)))
+    return bool(roots) and not exported
 
 
 def _roots(path: Path) -> list[Path]:

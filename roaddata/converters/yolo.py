@@ -28,12 +28,16 @@ _MOST_CLASSES = 100_000
 
 
 def recognise(path: Path) -> bool:
-    if _settings_file(path):
+    if not path.is_dir():
+        return path.suffix.lower() in _YAML
+    if _settings_file(path) and (path / _UNLABELLED).is_dir():
         return True
-    texts = (file for file in files_below(path, (".txt",)) if "labels" in file.parts[-4:-1])
-    listed = legends.find_list(path, ("classes.txt", "obj.names"))
-    beside = listed and any(f.with_suffix(".txt").is_file() for f in path.glob("*.[jpJP]*[gG]"))
-    return bool(beside or next(texts, None))
+    return any(
+        "/labels/" in f"/{relative(text, path)}"
+        or any(text.with_suffix(end).exists() for end in (".jpg", ".png", ".JPG", ".PNG", ".jpeg"))
+        for text in files_below(path, (".txt",))
+        if text.name.lower() not in legends.NAME_LISTS
+    )
 
 
 def _settings_file(path: Path) -> Path | None:

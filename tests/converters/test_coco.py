@@ -62,6 +62,7 @@ def test_category_0_gaps_and_text_image_ids_keep_a_map_to_the_originals(convert)
     [
         ({}, {"images": (1, 1)}, "image id 1 is used more than once"),
         ({}, {"categories": [{"id": 1, "name": n} for n in "ab"]}, "category id 1 is used more"),
+        ({}, {"classes": [" "]}, "a category's name is empty - at `$.categories[0]`"),
         ({"id": 9, "image_id": 4}, {}, "annotation 9: no image has id 4"),
         ({"id": 9, "category_id": 4}, {}, "annotation 9: no category has id 4"),
         ({"id": 9, "segmentation": rle(TEN[:40])}, {}, "annotation 9: RLE size [40, 64]"),

@@ -264,6 +264,14 @@ def test_a_wrong_file_is_named_with_its_cause(run, tmp_path, changes, message):
     assert message in error
 
 
+def test_exports_and_settings_beside_the_files_do_not_hide_them(tmp_path):
+    source = labelme(tmp_path / "labels", [shape()])
+    put(source / "a.xml", "<annotation/>")
+    put(source / "labels.txt", "stone")
+    put(source / "tool.yaml", "names: [stone]")
+    assert roaddata.load(source).format == "labelme"
+
+
 def test_a_missing_photo_is_an_error(run, tmp_path):
     (labelme(tmp_path / "in", [shape()]) / "a.jpg").unlink()
     assert "'a.jpg' is neither" in run.error("convert", "labelme", tmp_path / "in", tmp_path / "o")

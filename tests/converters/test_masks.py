@@ -20,6 +20,7 @@ def areas(dataset):
         ("images/val/a.png", "annotations/val/a.png", "val"),
         ("valid/img/a.JPG", "valid/labels/a_label.PNG", "val"),
         ("test/a.jpg", "test/a_mask.png", "test"),
+        ("images/a.png", "images/a_mask.png", "train"),
         ("a.jpg", "a.png", "train"),
     ],
 )

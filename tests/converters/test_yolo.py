@@ -58,6 +58,12 @@ def test_photos_are_found_however_the_settings_point_at_them(tmp_path, settings)
         assert objects(dataset[0]) == [key("box", BOX)]
 
 
+def test_rows_beside_the_photos_as_darknet_keeps_them(tmp_path):
+    for name, content in {"a.jpg": picture(), "a.txt": ROW, "classes.txt": "stone\nbox"}.items():
+        put(tmp_path / name, content)
+    assert objects(roaddata.load(tmp_path)[0]) == [key("box", BOX)]
+
+
 def test_only_the_last_images_folder_becomes_labels(tmp_path):
     assert objects(roaddata.load(yolo(tmp_path / "images/set", ROW))[0]) == [key("box", BOX)]
 
