@@ -99,7 +99,7 @@ def _debris(frame_number: int) -> list[tuple[str, np.ndarray]]:
     for x in rng.choice([150, 220, 290, 360], 2, replace=False):
         turns = np.linspace(0, 2 * np.pi, 7)[:-1] + rng.uniform(0, 1)
         ring = np.stack((np.cos(turns), 0.6 * np.sin(turns)), axis=1) * rng.uniform(12, 22, (6, 1))
-        points = ring + (x + rng.uniform(-10, 10), rng.uniform(185, 220))
+        points = ring + rng.uniform((x - 10, 185), (x + 10, 220))
         found.append((str(rng.choice(list(DEBRIS))), points.astype(np.int32)))
     return found
 

@@ -84,7 +84,7 @@ def train(
     click.echo(
         f"Trained {model} for {summary['steps']:,} steps in {summary['seconds']:,.0f} s: {run}"
     )
-    return summary["val"] and print_scores(summary["val"])
+    return print_scores(summary["val"]) if summary["val"] else None
 
 
 @click.command()

@@ -1,5 +1,7 @@
 """What stands in a generated street. Each function paints one figure with its foot at (x, z)."""
 
+from typing import Any
+
 import numpy as np
 
 from roaddata.demo.canvas import Canvas, box, oval
@@ -50,7 +52,10 @@ def _body(canvas: Canvas, at: tuple[float, float], lift: float, stride: float, v
     rng, scale = canvas.rng, canvas.rng.uniform(0.92, 1.1)
     coat, trousers = rng.uniform(20, 230, 3), canvas.colour((45, 50, 75), 18)
     skin = np.multiply((235, 190, 160), rng.uniform(0.45, 1.0))
-    limbs = [(box(-0.23, 0.23, 0.82, 1.5), coat), (oval(0, 1.62, 0.12, 0.15), skin)]
+    limbs: list[tuple[Any, Any]] = [
+        (box(-0.23, 0.23, 0.82, 1.5), coat),
+        (oval(0, 1.62, 0.12, 0.15), skin),
+    ]
     for side in (-1, 1):
         leg = [(0, 0.9), (0.21, 0.9), (0.19 + stride, 0), (0.03 + stride, 0)]
         arm = [(0.2, 1.48), (0.31, 1.44), (0.36, 0.85), (0.26, 0.85)]

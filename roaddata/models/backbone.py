@@ -104,11 +104,11 @@ def _feeding(output: Tensor) -> set[Tensor]:
 class _FoldingConv(nn.Conv2d):
     """Applies the frozen norm that follows it to its weights or its output, whichever is less."""
 
-    following: tuple[nn.BatchNorm2d]  # in a tuple, so that it is not registered a second time
+    following: tuple[Any]  # in a tuple, so that it is not registered a second time
 
     def forward(self, x: Tensor) -> Tensor:
         norm = self.following[0]
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         shift = norm.bias - norm.running_mean * scale
         if x[:, 0].numel() > 4 * self.weight[0].numel():
             return self._conv_forward(x, self.weight * scale.view(-1, 1, 1, 1), shift)

@@ -104,7 +104,7 @@ class DualPath(Model):
         entropy, miou = semantic_losses(
             resize(logits.float().contiguous(), labels.shape[1:]), labels
         )
-        auxiliary = []
+        auxiliary: list[Tensor] = []
         for head, x in zip(self.auxiliary, stages, strict=True):
             coarse = F.interpolate(labels[None], x.shape[2:], mode="nearest-exact")[0]
             auxiliary += semantic_losses(head(x).float(), coarse)

@@ -63,8 +63,13 @@ class Fcos(nn.Module):
             ys, xs = (torch.arange(side, device=x.device) + self.offset for side in x.shape[2:])
             ys, xs = torch.meshgrid(ys, xs, indexing="ij")
             places.append(torch.stack((xs, ys, torch.ones_like(xs)), 2).view(-1, 3) * STRIDES[i])
-        outputs = (torch.cat(own, dim=1).float() for own in (logits, centreness, distances))
-        return Dense(*outputs, torch.cat(places), [own.shape[0] for own in places])  # type: ignore[call-arg]
+        return Dense(
+            torch.cat(logits, dim=1).float(),
+            torch.cat(centreness, dim=1).float(),
+            torch.cat(distances, dim=1),
+            torch.cat(places),
+            [own.shape[0] for own in places],
+        )
 
 
 def assign(places: Tensor, boxes: Tensor, center_sampling: bool) -> tuple[Tensor, Tensor]:

@@ -48,7 +48,8 @@ def output_conv(in_width: int, width: int, bias: float = 0.0) -> nn.Conv2d:
     return conv
 
 
-def resize(maps: Tensor, size_hw: Sequence[int]) -> Tensor:
+def resize(maps: Tensor, size_hw: Sequence[int | Tensor]) -> Tensor:
+    """Bilinear. While a graph is traced, sizes are tensors, and may differ at its next use."""
     if not torch.jit.is_tracing() and tuple(maps.shape[-2:]) == tuple(size_hw):
         return maps
     return F.interpolate(maps, tuple(size_hw), mode="bilinear", align_corners=False)

@@ -94,7 +94,7 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             scaled_hw = recipe.fitted(scene.size_hw, rng.uniform(*recipe.scale))
             around = None
             if len(indices) > 1 and scene.objects:
-                around = scene.objects[rng.integers(len(scene.objects))].box_xywh
+                around = scene.objects[int(rng.integers(len(scene.objects)))].box_xywh
             view = View.draw(scene.size_hw, scaled_hw, crop_hw, rng, around)
             if self.paste and pasting.random() < _PASTED_SHARE:
                 scene = self.paste(scene, pasting)

@@ -146,7 +146,7 @@ def instances(
             box = x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)
             if found.box_scores[i] != found.scores[i]:
                 attributes = {"box_score": float(found.box_scores[i])}
-        label, score = classes[found.labels[i]], float(found.scores[i])
+        label, score = classes[int(found.labels[i])], float(found.scores[i])
         objects.append(Instance(label, mask, box, area, False, score, attributes))
     return objects
 

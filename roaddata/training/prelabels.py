@@ -40,12 +40,10 @@ def _rings(mask: Mask, least_area: float) -> list[list[float]]:
     patch, (rows, columns) = mask.patch()
     # At four times the size, the centres of the outer pixels lie almost on the true edge.
     fine = cv2.resize(patch.view(np.uint8), None, fx=4, fy=4, interpolation=cv2.INTER_NEAREST)
-    rings = []
+    rings, origin = [], np.array([columns.start, rows.start])
     for contour in cv2.findContours(fine, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         if (area := cv2.contourArea(contour)) >= 16 * least_area:
             simple = cv2.approxPolyDP(contour, min(max(_TOLERANCE * area**0.5, 4), 12), closed=True)
             points = (simple if len(simple) > 2 else contour)[:, 0]
-            rings.append(
-                (np.rint((points + 0.5) / 4) + (columns.start, rows.start)).ravel().tolist()
-            )
+            rings.append((np.rint((points + 0.5) / 4) + origin).ravel().tolist())
     return rings
