@@ -3,7 +3,6 @@
 Run a benchmark from the project's root, on an idle machine: python -m benchmarks.NAME DATA
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROADDATA = (sys.executable, "-m", "roaddata")
+# A child's peak memory starts at its parent's, so a small process stands between.
+_WATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 
 
 @dataclass(frozen=True)
@@ -26,14 +33,8 @@ def command(arguments: Sequence[object], clear: Path | None = None) -> Cost:
     """The cost of a whole command, start-up included. The folder `clear` is deleted first."""
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    cpu = usage.ru_utime + usage.ru_stime
-    return Cost(time.perf_counter() - started, cpu, usage.ru_maxrss / 1024)
+    watcher = [sys.executable, "-c", _WATCH, *map(str, arguments)]
+    return Cost(*map(float, subprocess.check_output(watcher).split()))
 
 
 def call(function: Callable[[], object]) -> Cost:

@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import os
 from typing import Any
 
@@ -53,4 +55,7 @@ def main() -> None:
     # Frames are spread over processes, so NumPy's own threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()
+    # Imports make a great many objects that all live on: do not search them for garbage.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     cli(prog_name="roaddata", windows_expand_args=False)

@@ -1,9 +1,9 @@
 """A network's coarse maps to labels at the photo's own size, touching few of its pixels."""
 
 import cv2
-import numba
 import numpy as np
 
+from roaddata.core.compiled import compiled
 from roaddata.core.runs import Array, Mask, Size
 
 
@@ -47,7 +47,7 @@ def winners(logits: Array, extent_hw: Array, size_hw: Size) -> Array:
     return labels
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _fill(cells: Array, best: Array, ys: Array, shares: Array, starts: Array, out: Array) -> None:
     """Pixels `starts[j]` to `starts[j + 1]` of a row lie between columns j and j + 1."""
     height, width, channels = cells.shape
