@@ -24,7 +24,7 @@ from roaddata.converters.coco_index import (
     locate,
     root_of,
 )
-from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
+from roaddata.converters.contract import Format, Parked, ReadOptions, Sink, Writer
 from roaddata.converters.names import split_order
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
@@ -209,7 +209,7 @@ def _instance(
     return Instance(label, shape, box, area, bool(record.iscrowd), record.score, attributes)
 
 
-def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, bytes | None]:
+def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, Parked | None]:
     """The image's record, and its annotations as lines of JSON that lack only their ids."""
     name = sink.photo(f"images/{frame.split}", frame, scene)
     semantic_folder.write_map(sink, frame, scene)
@@ -232,11 +232,11 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, bytes |
         if instance.attributes:
             record["attributes"] = instance.attributes
         records.append(record)
-    lines = msgspec.json.Encoder().encode_lines(records) if scene.labelled else None
+    lines = sink.park(msgspec.json.Encoder().encode_lines(records)) if scene.labelled else None
     return image_of(name, frame, scene), lines
 
 
-def _finish(sink: Sink, written: Sequence[tuple[Frame, tuple[Image, bytes | None]]]) -> None:
+def _finish(sink: Sink, written: Sequence[tuple[Frame, tuple[Image, Parked | None]]]) -> None:
     legend = semantic_folder.Legend(sink.dataset.semantic_classes, sink.dataset.legend)
     semantic_folder.write_legend(sink, legend)
     (sink.root / "annotations").mkdir()
@@ -256,7 +256,7 @@ def _finish(sink: Sink, written: Sequence[tuple[Frame, tuple[Image, bytes | None
                 file.write(b',"annotations":[')
                 count = 0
                 for i, (_, _, lines) in rows:
-                    for line in (lines or b"").splitlines():
+                    for line in sink.fetch(lines).splitlines() if lines else ():
                         count += 1
                         start = b'{"id":%d,"image_id":%d,' % (count, i)
                         file.write((b",\n" if count > 1 else b"\n") + start + line[1:])

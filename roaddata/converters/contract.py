@@ -1,7 +1,9 @@
 """What a format provides, and what it is given."""
 
 import os
+import platform
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +19,8 @@ from roaddata.core.scene import Instance, Scene
 
 MaskForm = Literal["rle", "polygons"] | None
 LinkMode = Literal["link", "copy", "symlink"]
+Parked = tuple[str, int, int]  # a file in PARKING, a start and a length
+PARKING = ".parked"
 _SUFFIXES = {"JPEG": ".jpg", "TIFF": ".tif"}
 
 
@@ -50,6 +54,18 @@ class Sink:
     def put(self, name: str, data: bytes) -> None:
         with self._new(name).open("xb") as file:  # "x": never through a link to the source
             file.write(data)
+
+    def park(self, data: bytes) -> Parked:
+        """Keep `data` on disk for `finish`, as a million annotations would fill the memory."""
+        name = f"{platform.node()}-{os.getpid()}-{threading.get_ident()}"
+        with (self.root / PARKING / name).open("ab") as file:
+            return name, file.tell(), file.write(data)
+
+    def fetch(self, parked: Parked) -> bytes:
+        name, start, length = parked
+        with (self.root / PARKING / name).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
 
     def link(self, name: str, source: Path) -> None:
         """Place an unchanged file without re-encoding it."""

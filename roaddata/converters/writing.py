@@ -1,5 +1,6 @@
 """`save`: any `Dataset` to any format, in parallel, whole or not at all."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from roaddata.converters.contract import LinkMode, MaskForm, Sink, Writer, own_stem
+from roaddata.converters.contract import PARKING, LinkMode, MaskForm, Sink, Writer, own_stem
 from roaddata.converters.formats import TARGETS
 from roaddata.core.classes import CITYSCAPES
 from roaddata.core.dataset import Dataset, Frame
@@ -86,6 +87,7 @@ def save(
 
     with staged(out, dataset.sources, overwrite=overwrite) as root:
         sink = Sink(root, out.resolve(), dataset, masks, images)
+        (root / PARKING).mkdir()
         written, faults = dataset.survey(
             partial(_write, writer, sink), workers=workers, title="writing"
         )
@@ -93,6 +95,7 @@ def save(
             advice = " --skip-bad writes the rest." if written else ""
             raise BadFiles(faults, f"Nothing was written.{advice}")
         writer.finish(sink, [(frame, done.result) for frame, done in written])
+        shutil.rmtree(root / PARKING)
         if extras:
             extras(root)
         summary = _summarise(sink, to, written, faults)
