@@ -56,6 +56,10 @@ class Task:
     protocol: Protocol = "coco"
     max_detections: int = 100
 
+    @property
+    def needs_objects(self) -> bool:
+        return bool(self.instance or self.panoptic)
+
     def tally(self, name: str, truth: Scene, guess: Guess) -> Tally:
         objects = [instance for instance in truth.objects if instance.label in self.instance]
         tally = Tally(name, Truth(truth.size_hw, objects), guess.notes.copy())

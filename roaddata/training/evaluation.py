@@ -98,6 +98,8 @@ def tally(
     else:
         found = _read(path, dataset, classes, values)
     dataset, task, notes = _task(found, dataset, protocol, max_detections)
+    if dataset.format == task.protocol == "coco" and not (lists or task.semantic or task.panoptic):
+        workers = workers or 1  # no image is decoded, and sending masks back would cost more
     pairs = list(zip(dataset.frames, found.readers, strict=True))
     outcomes = parallel_map(partial(_tally_files, task), pairs, workers=workers, title="scoring")
     return _gathered(task, dataset, outcomes, notes)
@@ -130,7 +132,7 @@ def _read(
 
 def _tally_files(task: Task, pair: tuple[Frame, Reader]) -> Tally | None:
     frame, read = pair
-    truth = frame.load()
+    truth = frame.load(objects=task.needs_objects)
     return task.tally(frame.name, truth, read(truth.size_hw)) if truth.labelled else None
 
 
@@ -154,7 +156,7 @@ def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "
     def photos() -> Iterator[Photo]:
         for frame in progress(iter(dataset.frames), len(dataset), "predicting"):
             try:
-                if (truth := frame.load()).labelled:
+                if (truth := frame.load(objects=task.needs_objects)).labelled:
                     if truth.photo is None:
                         raise BadFile(frame.name, "the frame has labels but no photo")
                     truth.photo.verify(truth.size_hw)
