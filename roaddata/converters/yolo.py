@@ -32,12 +32,16 @@ def recognise(path: Path) -> bool:
         return path.suffix.lower() in _YAML
     if _settings_file(path) and (path / _UNLABELLED).is_dir():
         return True
-    return any(
-        "/labels/" in f"/{relative(text, path)}"
-        or any(text.with_suffix(end).exists() for end in (".jpg", ".png", ".JPG", ".PNG", ".jpeg"))
-        for text in files_below(path, (".txt",))
-        if text.name.lower() not in legends.NAME_LISTS
-    )
+    return any(_row_files(path))
+
+
+def _row_files(root: Path) -> Iterator[Path]:
+    """Text files in a folder called labels, or beside a photo of their name."""
+    for text in files_below(root, (".txt",)):
+        beside = (text.with_suffix(end).exists() for end in (".jpg", ".png", ".JPG", ".PNG"))
+        placed = "/labels/" in f"/{relative(text, root)}" or any(beside)
+        if placed and text.name.lower() not in legends.NAME_LISTS:
+            yield text
 
 
 def _settings_file(path: Path) -> Path | None:
@@ -117,12 +121,14 @@ def read(path: Path, options: ReadOptions) -> Dataset:
     for photo in files_below(root / _UNLABELLED, PHOTO_SUFFIXES) if options.record else ():
         split, name = split_off(relative(photo, root / _UNLABELLED), options.splits)
         frames.append(Frame(name, split, partial(_scene, names, photo, None, False)))
-    faults = [
-        BadFile(text, "no photo has this name, and YOLO's rows need the photo's size")
-        for text in sorted(set(labels.values()) - set(own.values()))
-        if "labels" in text.parts[-4:-1] and text.name.lower() not in legends.NAME_LISTS
-        if not any(p.stem == text.stem for p in _photo_folder(text).glob(f"*{text.stem[-1:]}.*"))
-    ]
+    unused = {*labels.values(), *(_row_files(root) if path.is_dir() else ())} - set(own.values())
+    stems = {p.with_suffix("") for p in files_below(root, PHOTO_SUFFIXES)} if unused else set()
+    faults = []
+    for text in sorted(unused):
+        if _swapped(text, "labels", "images").with_suffix("") in stems:
+            notes[f"labelled photos left out, as {file.name} does not list them"] += 1
+        elif "/labels/" in f"/{relative(text, root)}" and text.name not in legends.NAME_LISTS:
+            faults.append(BadFile(text, "no photo has this name, and its rows need a photo's size"))
     return Dataset(
         sorted(frames, key=split_order),
         tuple(dict.fromkeys(names.values())),
@@ -178,10 +184,6 @@ def _swapped(path: Path, old: str, new: str) -> Path:
 
 def _label_path(photo: Path) -> Path:
     return _swapped(photo, "images", "labels").with_suffix(".txt")
-
-
-def _photo_folder(label: Path) -> Path:
-    return _swapped(label, "labels", "images").parent
 
 
 def _scene(names: Mapping[int, str], path: Path, labels: Path | None, labelled: bool) -> Scene:

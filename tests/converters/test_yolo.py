@@ -151,3 +151,12 @@ def test_a_wrong_row_is_named(run, tmp_path, row, message):
 def test_labels_without_a_photo_are_not_lost_silently(run, tmp_path):
     put(yolo(tmp_path / "in", ROW) / "labels/train/b.txt", ROW)
     assert "b.txt: no photo" in run.error("convert", "yolo", tmp_path / "in", tmp_path / "out")
+
+
+def test_labels_that_the_settings_do_not_reach_are_reported(run, tmp_path):
+    put(yolo(tmp_path / "in", ROW) / "labels/test/b.txt", ROW)
+    arguments = "convert", "yolo", tmp_path / "in", tmp_path / "out"
+    assert "b.txt: no photo" in run.error(*arguments)
+    put(tmp_path / "in/images/test/b.jpg", picture())
+    notes = run.json(*arguments)["notes"]
+    assert notes["labelled photos left out, as data.yaml does not list them"] == 1
