@@ -30,7 +30,10 @@ def panels(scene, paste):
 
 def main():
     dataset = streets(24, 0, size_hw=(2 * PANEL_HW[0], 2 * PANEL_HW[1]))
-    paste, (height, width) = CopyPaste(dataset, favour={"fence": 0, "person": 3}), np.add(PANEL_HW, GAP)
+    paste, (height, width) = (
+        CopyPaste(dataset, favour={"fence": 0, "person": 3}),
+        np.add(PANEL_HW, GAP),
+    )
     sheet = Image.new("RGB", (len(TITLES) * width - GAP, len(SCENES) * height - GAP), "white")
     for row, number in enumerate(SCENES):
         for column, panel in enumerate(panels(dataset[number], paste)):

@@ -51,10 +51,10 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         height, width = size_hw = size_hw or patch.shape
         x, y = origin_xy
         patch = patch[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
-        padded = np.zeros((patch.shape[1], patch.shape[0] + 2), bool)
-        padded[:, 1:-1] = patch.T
-        columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), len(patch) + 1)
-        bounds = (columns + max(x, 0)) * height + rows + max(y, 0)
+        padded = np.zeros((patch.shape[0] + 2, patch.shape[1]), bool)
+        np.not_equal(patch, 0, out=padded[1:-1])
+        rows, columns = np.divmod(np.flatnonzero(padded[1:] != padded[:-1]), max(patch.shape[1], 1))
+        bounds = np.sort((columns + max(x, 0)) * height + rows + max(y, 0))
         if len(patch) == height:  # a run may go on from the foot of one column into the next
             bounds, uses = np.unique(bounds, return_counts=True)
             bounds = bounds[uses == 1]
@@ -117,16 +117,18 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
 def _numbers(text: str) -> tuple[Array, Array]:
     """The numbers in COCO's string, and the position of each one's last character."""
     # Each number is 5 bits a character, low bits first; bit 5 says that more follow.
-    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes[-1] & 32 or (codes >> 6).any():
-        raise ValueError("RLE counts are not a COCO string")
-    last = (codes < 32).nonzero()[0]
-    first = np.concatenate(([0], last[:-1] + 1))
-    digits = last - first + 1
-    shifts = 5 * (np.arange(len(codes)) - first.repeat(digits))
-    numbers = np.add.reduceat((codes & 31) << shifts, first)
-    numbers -= (codes[last] >> 4) << (5 * digits)  # bit 4 of the last character is the sign
-    return numbers, last
+    codes = np.frombuffer(text.encode(), np.uint8) - np.uint8(48)
+    if len(codes) and codes[-1] < 32 and codes.max() < 64:
+        last = (codes < 32).nonzero()[0]
+        numbers = ((codes[last] ^ 16).view(np.int8) - 16).astype(np.int64)  # bit 4 is the sign
+        longer = (codes[last - 1] > 31).nonzero()[0]
+        for back in range(1, 8):  # few numbers are long
+            if not len(longer):
+                return numbers, last
+            at = last[longer] - back
+            numbers[longer] = 32 * numbers[longer] + (codes[at] & 31)
+            longer = longer[codes[at - 1] > 31]
+    raise ValueError("RLE counts are not a COCO string")
 
 
 def all_fill(masks: Sequence[Mask], size_hw: Size) -> bool:

@@ -1,7 +1,7 @@
 """Small parts that several networks share."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -48,11 +48,11 @@ def output_conv(in_width: int, width: int, bias: float = 0.0) -> nn.Conv2d:
     return conv
 
 
-def resize(maps: Tensor, size_hw: Sequence[int | Tensor]) -> Tensor:
+def resize(maps: Tensor, size_hw: Any) -> Tensor:
     """Bilinear. While a graph is traced, sizes are tensors, and may differ at its next use."""
     if not torch.jit.is_tracing() and tuple(maps.shape[-2:]) == tuple(size_hw):
         return maps
-    return F.interpolate(maps, tuple(size_hw), mode="bilinear", align_corners=False)
+    return F.interpolate(maps, size_hw, mode="bilinear", align_corners=False)
 
 
 def mean_over_processes(count: Tensor) -> Tensor:

@@ -136,9 +136,7 @@ def _tally_files(task: Task, pair: tuple[Frame, Reader]) -> Tally | None:
     return task.tally(frame.name, truth, read(truth.size_hw)) if truth.labelled else None
 
 
-def score_model(
-    predictor: "Predictor", dataset: Dataset, workers: int | None = None, *, details: bool = False
-) -> Scores:
+def score_model(predictor: "Predictor", dataset: Dataset, *, details: bool = False) -> Scores:
     """Predict every frame of one split, and score the model's own classes."""
     tallies = tally_model(predictor, dataset)
     return tallies.scores() | ({"details": tallies.details()} if details else {})

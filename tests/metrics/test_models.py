@@ -72,7 +72,7 @@ def val(street_folder):
     ],
 )
 def test_the_truth_scores_100_in_what_the_model_predicts(val, classes, semantic, defined):
-    scores = score_model(Oracle(val, classes, semantic), val, 1)
+    scores = score_model(Oracle(val, classes, semantic), val)
     for key in ("mask_ap", "box_ap", "miou", "pq"):
         assert scores[key] == (pytest.approx(100) if key in defined else None)
     assert set(scores["per_class"]) == {*classes, *semantic}
