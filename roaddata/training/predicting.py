@@ -178,7 +178,7 @@ class _Job:
             classes = tuple(dict.fromkeys((*model.classes, *model.semantic_classes)))
             dataset = Dataset(self.frames, classes).then(partial(editable, things=model.classes))
         labels = self.spool / "labels"
-        summary = save(replace(dataset, format="predictions"), labels, self.to)
+        summary = save(replace(dataset, format="predictions", unsplit=True), labels, self.to)
         for path in labels.iterdir():
             if path.name != RECORD:
                 path.rename(self.root / path.name)
