@@ -17,7 +17,7 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.images import VOID
 from roaddata.core.runs import Size
 from roaddata.models.backbone import PyramidModel
-from roaddata.models.contract import MASK_STRIDE, Batch, Needs, Objects, Positive, Prediction
+from roaddata.models.contract import MASK_STRIDE, Batch, Needs, Objects, Positive, Prediction, Share
 from roaddata.models.fusion import Fusion, paste
 from roaddata.models.layers import (
     conv_relu,
@@ -39,6 +39,8 @@ class UpsnetSettings(RcnnSettings, frozen=True):
     loss_stride: Literal[1, 2, 4] = 1  # of the semantic loss
     spectra: Literal["none", "min", "both"] = "none"
     spectra_width: Positive = 128
+    nearest_weight: Positive = 4  # in the loss, since these vectors are much the shortest
+    smoothing: Share = 0.0  # errors below this are squared, not absolute
     spectra_only: bool = False  # Our-2: the instance branch sees only the spectra
     refine: bool = True  # where there are spectra
 
@@ -170,8 +172,10 @@ class Upsnet(PyramidModel):
         wanted, weights = torch.stack([own.spectra for own in batch.targets]).split(6, dim=1)
         segments = torch.stack([own.segments for own in batch.targets])
         stuff = (segments >= 0) & (segments < len(self.semantic_classes))
-        used = slice(2 if self.settings.spectra == "min" else 0, None)
-        errors = (spectra - wanted)[:, used].abs().sum(1) / 2
+        s = self.settings
+        each = F.smooth_l1_loss(spectra, wanted, reduction="none", beta=s.smoothing)
+        farthest, nearest, size = each.unflatten(1, (3, 2)).mean(2).unbind(1)
+        errors = (s.spectra == "both") * farthest + s.nearest_weight * nearest + size
         return weighted_mean(errors, weights[:, 0]) + weighted_mean(errors, stuff)
 
     def _fusion_loss(
