@@ -14,6 +14,7 @@ _HOMES = {
     "Mask": "core.runs",
     "Scene": "core.scene",
     "RoadDataError": "core.errors",
+    "cluster": "core.cluster",
     "load": "converters.reading",
     "save": "converters.writing",
     "merge": "converters.merging",

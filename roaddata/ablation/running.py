@@ -2,8 +2,10 @@
 
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,14 @@ from roaddata.converters.reading import Data, load
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import claimed, read_record, replace_file
+from roaddata.core.parallel import spread
 from roaddata.core.text import pretty_json, read_json
 from roaddata.metrics.intervals import Sample
 from roaddata.metrics.tally import Protocol
 from roaddata.training.evaluation import scored_split, tally
 
 _TIMED_FRAMES, _TIMED_SECONDS = 200, 3.0
+_ONE_AT_A_TIME = threading.Lock()  # the threads of a Dask worker would share torch's seed
 
 
 def ablate(
@@ -52,6 +56,8 @@ def ablate(
     if seeds < 1:
         raise RoadDataError("a table needs one seed at least")
     dataset, start = load(data), str(init) if init else None
+    if start and Path(start).exists():  # a worker has another working folder
+        start = str(Path(start).absolute())
     test, chosen = scored_split(dataset, split), range(seed, seed + seeds)
     request = Request(table, dataset, test, chosen, preset, start, device, workers, changes)
     scoring: dict[str, Any] = {"protocol": protocol, "max_detections": max_detections}
@@ -68,15 +74,18 @@ def ablate(
 
     with claimed(out, dataset.sources) as scratch:
         folder.begin(out, record)
-        results: dict[str, Sample | str] = {}
-        for number, run in enumerate(plan.in_order(), start=1):
+        results: dict[str, Any] = {}
+        for name in record.runs:
+            if earlier := folder.finished_run(out, name):
+                _say(f"Reusing {earlier}")
+                folder.adopt(earlier, out, scratch)
+        ordered = list(plan.in_order())
+        done = spread(partial(_train_and_score, request, plan, out, scoring), ordered, workers=1)
+        for number, run in enumerate(ordered, start=1):
             row = next(name for name, runs in plan.runs.items() if run in runs)
-            _say(f"Run {number} of {len(record.runs)}: {row!r}, seed {run.changes['seed']}")
-            try:
-                _train(request, plan, run, out, scratch)
-                results[run.name] = _score(request, plan, run, out, scoring)
-            except (RoadDataError, RuntimeError, MemoryError) as error:  # torch's are RuntimeErrors
-                results[run.name] = str(error) or type(error).__name__
+            _say(f"Run {number} of {len(ordered)}: {row!r}, seed {run.changes['seed']}")
+            results[run.name] = next(done)
+            if isinstance(results[run.name], str):
                 _say(f"It failed, and the others go on: {results[run.name]}")
         for name, runs in plan.runs.items():
             outcomes[name] = _outcome(request, runs, results, out)
@@ -85,12 +94,21 @@ def ablate(
     return summary
 
 
-def _train(request: Request, plan: Plan, run: Run, out: Path, scratch: Path) -> None:
+def _train_and_score(
+    request: Request, plan: Plan, out: Path, scoring: dict[str, Any], run: Run
+) -> Sample | str:
+    """The run's scores, or why it failed."""
+    try:
+        with _ONE_AT_A_TIME:
+            _train(request, plan, run, out)
+            return _score(request, plan, run, out, scoring)
+    except (RoadDataError, RuntimeError, MemoryError) as error:  # torch's are RuntimeErrors
+        return str(error) or type(error).__name__
+
+
+def _train(request: Request, plan: Plan, run: Run, out: Path) -> None:
     from roaddata.training.loop import train
 
-    if earlier := folder.finished_run(out, run.name):
-        _say(f"Reusing {earlier}")
-        folder.adopt(earlier, out, scratch)
     if not (out / folder.RUNS / run.name / folder.RECORD).is_file():
         where: dict[str, Any] = {
             "init": request.init,

@@ -13,11 +13,11 @@ import numpy as np
 
 from roaddata.augment.groups import Group, cut_groups
 from roaddata.augment.rules import Rules
-from roaddata.augment.shared import SharedList
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile
 from roaddata.core.parallel import parallel_map
 from roaddata.core.runs import Array
+from roaddata.core.shared import SharedList
 
 Kind = tuple[frozenset[str], frozenset[str]]  # a group's classes, and those of its objects
 
@@ -84,7 +84,8 @@ def build_bank(train: Dataset, rules: Rules, *, workers: int | None = None) -> B
         if (own := [i for i, (kind, _) in enumerate(kept) if name in kind[0]])
     }
     things = tuple(name for name in holding if any(name in kind[1] for kind, _ in kept))
-    return Bank(SharedList([data for _, data in kept]), holding, things, rejected, faults)
+    pickles = [data for _, data in kept]
+    return Bank(SharedList(pickles, sum(map(len, pickles))), holding, things, rejected, faults)
 
 
 def _cut(rules: Rules, frame: Frame) -> tuple[list[tuple[Kind, bytes]], Counter[str]]:

@@ -11,9 +11,8 @@ from roaddata.cli import applying, data, derived, learning, scoring
 from roaddata.core.errors import RoadDataError
 from roaddata.core.memory import keep_freed_memory
 
-_EXTRAS = dict.fromkeys(("torch", "torchvision", "timm", "safetensors"), "train") | {
-    "onnx": "export"
-}
+_EXTRAS = dict.fromkeys(("torch", "torchvision", "timm", "safetensors"), "train")
+_EXTRAS |= {"onnx": "export", "distributed": "cluster"}
 
 
 class _Commands(click.Group):

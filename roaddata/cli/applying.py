@@ -27,6 +27,7 @@ _limit = click.option("--max-detections", type=POSITIVE, default=100, help="In a
 @_limit
 @click.option("--batch-size", type=POSITIVE, help="[default: by device]")
 @options.device
+@options.cluster
 @click.option("--skip-bad", is_flag=True, help="Write the rest when some photos are bad.")
 @options.overwrite
 @options.as_json

@@ -87,6 +87,7 @@ def copypaste(
 @click.option("--skip-bad", is_flag=True, help="Write the rest when some files are bad.")
 @options.overwrite
 @options.workers
+@options.cluster
 @options.as_json
 def spectra(data: Path, out: Path, preview: bool, as_json: bool, **rest: Any) -> None:
     """Write each frame's distance spectra to OUT/<split>/<frame>.npz.

@@ -1,5 +1,6 @@
 """The commands that train."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,6 @@ from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, l
 from roaddata.cli.printing import print_json
 from roaddata.cli.scoring import print_scores
 from roaddata.core.errors import RoadDataError
-
-_NOT_SETTINGS = {"model", "data", "run", "preset", "init", "device", "workers", "overwrite"}
 
 
 @click.command()
@@ -44,6 +43,13 @@ _NOT_SETTINGS = {"model", "data", "run", "preset", "init", "device", "workers", 
 @click.option(
     "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: by device]"
 )
+@click.option(
+    "--cache",
+    type=click.FloatRange(min=0),
+    default=1.0,
+    metavar="GB",
+    help="Memory for decoded frames.",
+)
 @options.overwrite
 @options.as_json
 def train(
@@ -63,14 +69,9 @@ def train(
     Example: roaddata train soloa data/coco runs/soloa --preset light --minutes 15
     """
     from roaddata.converters.reading import load
-    from roaddata.core.text import read_toml
 
-    lengths = ("epochs", "steps", "minutes")
-    changes |= given({key: rest.pop(key) for key in (*lengths, "seed", "copypaste")})
-    stored = read_toml(config, dict[str, Any]) if config else {}
-    if changes.keys() & lengths:
-        stored = {key: value for key, value in stored.items() if key not in lengths}
-    if misplaced := _NOT_SETTINGS & (stored | changes).keys():
+    changes = options.changes_of(config, changes | given({"seed": rest.pop("seed")}), rest)
+    if misplaced := changes.keys() & {"model", "data", "run", *rest}:
         raise RoadDataError(
             f"{min(misplaced)!r} is not a setting; it has its own argument or option"
         )
@@ -78,7 +79,9 @@ def train(
 
     from roaddata.training.loop import train
 
-    summary = train(model, dataset, run, **rest, **stored | changes)
+    summary = train(model, dataset, run, **rest, **changes)
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks
+        return None
     if as_json:
         return print_json(summary)
     click.echo(

@@ -42,6 +42,26 @@ def settings(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
     return values
 
 
+def _join_cluster(ctx: click.Context, option: click.Parameter, address: str | None) -> None:
+    if address:
+        from roaddata.core.cluster import cluster
+
+        ctx.with_resource(cluster(address))
+
+
+def changes_of(
+    config: Path | None, changes: dict[str, Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """A --config file's settings under those of --set and those taken out of `options`."""
+    from roaddata.core.text import read_toml
+
+    lengths = ("epochs", "steps", "minutes")
+    changes = changes | given({key: options.pop(key) for key in (*lengths, "copypaste")})
+    stored = read_toml(config, dict[str, Any]) if config else {}
+    replaced = lengths if changes.keys() & lengths else ()
+    return {key: value for key, value in stored.items() if key not in replaced} | changes
+
+
 def load_options(options: dict[str, Any]) -> dict[str, Any]:
     """Take those of `reading` out of a command's options."""
     general = ("classes", "rename", "clear_crowds", "components")
@@ -60,6 +80,13 @@ seed = click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0)
 device = click.option("--device", help="Such as cpu or cuda:1.  [default: the fastest]")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an unedited output of ours.")
 workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one a core]")
+cluster = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    callback=_join_cluster,
+    expose_value=False,
+    help="Work on this Dask scheduler, such as tcp://head:8786.",
+)
 changes = click.option(
     "--set",
     "changes",
@@ -106,5 +133,6 @@ writing = together(
     click.option("--skip-bad", is_flag=True, help="Write the rest when some files are bad."),
     overwrite,
     workers,
+    cluster,
     as_json,
 )

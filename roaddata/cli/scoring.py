@@ -14,7 +14,6 @@ from roaddata.core.errors import RoadDataError
 _AP = {"AP": "", "AP50": "50", "AP75": "75"}
 _SIZES = {"small": "_small", "medium": "_medium", "large": "_large"}
 _DIFFERENCE = "value", "low", "high", "verdict"
-_LENGTHS = "epochs", "steps", "minutes"
 _PER_CLASS = {
     "mask_ap": "mask AP",
     "box_ap": "box AP",
@@ -147,6 +146,7 @@ def _list_tables(ctx: click.Context, option: click.Parameter, asked: bool) -> No
 @options.reading
 @options.device
 @click.option("--workers", type=click.IntRange(min=0), help="Loader processes.")
+@options.cluster
 @click.option("--overwrite", is_flag=True, help="Replace another table in OUT; its runs are kept.")
 @options.as_json
 def ablate(
@@ -167,13 +167,8 @@ def ablate(
     """
     from roaddata.ablation import ablate, read_table
     from roaddata.converters.reading import load
-    from roaddata.core.text import read_toml
 
-    changes |= given({key: rest.pop(key) for key in (*_LENGTHS, "copypaste")})
-    stored = read_toml(config, dict[str, Any]) if config else {}
-    if changes.keys() & _LENGTHS:
-        stored = {key: value for key, value in stored.items() if key not in _LENGTHS}
-    changes, reading = stored | changes, load_options(rest)
+    changes, reading = options.changes_of(config, changes, rest), load_options(rest)
     if misplaced := changes.keys() & {"table", "model", "data", "out", *rest}:
         raise RoadDataError(f"{min(misplaced)!r} is not a setting; see roaddata ablate --help")
     summary = ablate(read_table(table), load(data, **reading), out, **given(rest), **changes)

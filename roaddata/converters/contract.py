@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from roaddata.core.cluster import make_way
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import RoadDataError
 from roaddata.core.images import Photo, encode_png
@@ -130,6 +131,7 @@ class Sink:
         path = self.root / name
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
+        make_way(path)
         self.written.append(path)
         return path
 

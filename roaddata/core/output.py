@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from roaddata.core.cluster import require_shared
 from roaddata.core.errors import RoadDataError
 from roaddata.core.text import pretty_json, read_json
 
@@ -39,6 +40,7 @@ def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
         raise RoadDataError(f"another roaddata command is writing {out}") from None
     try:
         _recover(out, scratch)
+        require_shared(scratch)
         yield scratch
     finally:
         _recover(out, scratch)

@@ -9,8 +9,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
+from roaddata.core import cluster
 from roaddata.core.errors import BadFile, RoadDataError
 
 T = TypeVar("T")
@@ -31,7 +33,21 @@ def parallel_map(
     function: Callable[[T], R], items: Sequence[T], *, workers: int | None = None, title: str = ""
 ) -> Iterator[R | BadFile]:
     """Yield `function(item)` for each item in order, or the `BadFile` that it raised."""
-    return progress(_results(function, items, workers or usable_cores()), len(items), title)
+    return progress(spread(function, items, workers), len(items), title)
+
+
+def spread(
+    function: Callable[[T], R], items: Sequence[T], workers: int | None = None
+) -> Iterator[R | BadFile]:
+    """As `parallel_map`, without the bar. A cluster that is in use takes the place of `workers`."""
+    if cluster.is_in_use():
+        return cluster.cluster_map(partial(_attempt, function), items)
+    return _results(function, items, (workers or usable_cores()) if may_start_processes() else 1)
+
+
+def may_start_processes() -> bool:
+    """Not in a worker of Dask or of a DataLoader."""
+    return not multiprocessing.current_process().daemon
 
 
 def progress(results: Iterator[R], total: int, title: str) -> Iterator[R]:

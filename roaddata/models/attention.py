@@ -64,9 +64,8 @@ class CategoryAttention(nn.Module):
 
     def weights(self, x: Tensor) -> Tensor:
         """(B, S * S, S * S): how much each cell attends to every other."""
-        return ((self.query(x) / 8).flatten(2).transpose(1, 2) @ self.key(x).flatten(2)).softmax(
-            dim=2
-        )
+        queries = (self.query(x) / 8).flatten(2).transpose(1, 2)
+        return (queries @ self.key(x).flatten(2)).softmax(dim=2)
 
     def forward(self, x: Tensor) -> Tensor:
         attended = self.weights(x) @ self.value(x).flatten(2).transpose(1, 2)  # (B, S * S, C)

@@ -16,7 +16,16 @@ from roaddata.models import fcos
 from roaddata.models.attention import SpatialGate
 from roaddata.models.backbone import PyramidModel, PyramidSettings
 from roaddata.models.boxes import box_areas, of_class
-from roaddata.models.contract import Batch, Needs, Objects, Positive, Prediction, Share, Targets
+from roaddata.models.contract import (
+    Batch,
+    Needs,
+    Objects,
+    Positive,
+    Prediction,
+    Share,
+    Targets,
+    seeded,
+)
 from roaddata.models.layers import conv_relu, weighted_mean
 from roaddata.models.rcnn import MASK_SIDE, Matched, mask_loss, mask_truth
 
@@ -126,7 +135,8 @@ class CenterMask(PyramidModel):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         s, (levels, dense) = self.settings, self(batch.images)
         matched, features, whole = [], [], []
-        for i, (targets, size_hw) in enumerate(zip(batch.targets, batch.sizes_hw, strict=True)):
+        for i, targets in enumerate(seeded(batch.targets)):
+            size_hw = batch.sizes_hw[i]
             found, *_ = fcos.decode(dense, i, size_hw, s.score_threshold, _TRAINING_DETECTIONS)
             boxes, owners = _match(found, targets, s.most_masks)
             matched.append((boxes, owners))

@@ -4,7 +4,7 @@ Shapes: B frames of H by W pixels, padded to multiples of 32; N objects in one f
 classes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -61,6 +61,14 @@ class Targets(_Tensors):
     semantic: Tensor = _UNNEEDED  # (H/s, W/s) uint8; 255 is void
     segments: Tensor = _UNNEEDED  # (H/4, W/4) int64: a stuff class, C + an object, or -1
     spectra: Tensor = _UNNEEDED  # (7, H/4, W/4) float32: d_max, d_min, size, and the weight
+    seed: int = 0  # of whatever a loss draws for this frame
+
+
+def seeded(targets: Iterable[Targets]) -> Iterator[Targets]:
+    """Seed each frame's draws, so that they do not depend on which frames share its process."""
+    for own in targets:
+        torch.manual_seed(own.seed)
+        yield own
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,11 @@ class Batch(_Tensors):
 
     def pin_memory(self) -> Self:
         return self.apply(Tensor.pin_memory)
+
+    def parts(self, count: int) -> list["Batch"]:
+        size = len(self.targets) // count
+        cuts = [slice(i * size, (i + 1) * size) for i in range(count)]
+        return [Batch(self.images[cut], self.sizes_hw[cut], self.targets[cut]) for cut in cuts]
 
 
 @dataclass(frozen=True)
@@ -128,6 +141,10 @@ class Model(nn.Module):
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """Those that `initialise` loads, which a recipe may train more slowly."""
         return []
+
+    def synchronise_norms(self) -> None:
+        """Let the batch norms that learn take their statistics over all processes, on GPUs."""
+        nn.SyncBatchNorm.convert_sync_batchnorm(self)
 
     @staticmethod
     def class_layers(

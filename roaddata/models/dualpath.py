@@ -23,7 +23,7 @@ from roaddata.models.dualpath_blocks import (
     StripAttention,
     cbr,
 )
-from roaddata.models.layers import normalised, resize, weighted_mean
+from roaddata.models.layers import mean_over_processes, normalised, resize, weighted_mean
 
 
 class DualPathSettings(ModelSettings, frozen=True):
@@ -32,6 +32,7 @@ class DualPathSettings(ModelSettings, frozen=True):
     attention: Literal["none", "global", "global+strip"] = "global+strip"
     multiscale: bool = True
     auxiliary_weight: Share = 1.0
+    balance: Share = 0.0  # cross-entropy weighs a class by its pixels to the power -balance
     loss_stride: Literal[1, 2, 4] = 1
 
     @property
@@ -101,13 +102,12 @@ class DualPath(Model):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         logits, stages = self(batch.images, batch.sizes_hw)
         labels = torch.stack([targets.semantic for targets in batch.targets])
-        entropy, miou = semantic_losses(
-            resize(logits.float().contiguous(), labels.shape[1:]), labels
-        )
+        balance, logits = self.settings.balance, logits.float().contiguous()
+        entropy, miou = semantic_losses(resize(logits, labels.shape[1:]), labels, balance)
         auxiliary: list[Tensor] = []
         for head, x in zip(self.auxiliary, stages, strict=True):
             coarse = F.interpolate(labels[None], x.shape[2:], mode="nearest-exact")[0]
-            auxiliary += semantic_losses(head(x).float(), coarse)
+            auxiliary += semantic_losses(head(x).float(), coarse, balance)
         weighted = self.settings.auxiliary_weight * torch.stack(auxiliary).sum()
         return {"cross_entropy": entropy, "miou": miou, "auxiliary": weighted}
 
@@ -123,7 +123,7 @@ class DualPath(Model):
         return folded
 
 
-def semantic_losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def semantic_losses(logits: Tensor, labels: Tensor, balance: float = 0) -> tuple[Tensor, Tensor]:
     """Cross-entropy, and 1 - soft mIoU over the classes present: (B, C, h, w) and (B, h, w)."""
     known = labels != VOID
     truth = (labels * known).long()
@@ -133,5 +133,7 @@ def semantic_losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     shared = totals.index_add(0, truth.flatten(), (right.exp() * known).flatten())
     true = totals.index_add(0, truth.flatten(), known.flatten().float())
     predicted = (logs.exp() * known[:, None]).sum((0, 2, 3))
+    shared, true, predicted = mean_over_processes(torch.stack((shared, true, predicted)))
     ious = shared / (true + predicted - shared).clamp(min=1e-6)
-    return weighted_mean(-right, known), weighted_mean(1 - ious, true > 0)
+    weights = true.detach().clamp(min=1).pow(-balance)[truth] * known
+    return weighted_mean(-right, weights), weighted_mean(1 - ious, true > 0)

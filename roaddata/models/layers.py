@@ -55,14 +55,17 @@ def resize(maps: Tensor, size_hw: Any) -> Tensor:
     return F.interpolate(maps, size_hw, mode="bilinear", align_corners=False)
 
 
-def mean_over_processes(count: Tensor) -> Tensor:
-    """A loss's normaliser, averaged as the gradients will be."""
-    count = count.detach().float()
-    if dist.is_available() and dist.is_initialized():
-        count = count.clone()
-        dist.all_reduce(count)
-        count /= dist.get_world_size()
-    return count
+def mean_over_processes(own: Tensor) -> Tensor:
+    """A sum that a loss needs of the whole batch.
+
+    Its gradient is this process's own, since the gradients will be averaged too.
+    """
+    own = own.float()
+    if not (dist.is_available() and dist.is_initialized()):
+        return own
+    total = own.detach().clone()
+    dist.all_reduce(total)
+    return total / dist.get_world_size() + (own - own.detach())
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection import faster_rcnn, mask_rcnn, roi_heads, rpn
+from torchvision.models.detection._utils import BalancedPositiveNegativeSampler
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import MultiScaleRoIAlign
 
@@ -26,8 +27,9 @@ from roaddata.models.contract import (
     Prediction,
     Share,
     Targets,
+    seeded,
 )
-from roaddata.models.layers import weighted_mean
+from roaddata.models.layers import mean_over_processes, weighted_mean
 
 MASK_SIDE = 28
 Matched = tuple[Tensor, Tensor]  # one frame's boxes, and the object that each one has found
@@ -67,12 +69,29 @@ class _Proposals(rpn.RegionProposalNetwork):
         return labels, boxes
 
     def compute_loss(self, *given: Any) -> Any:
-        return _or_zeros(super().compute_loss(*given), given[:2], torch.cat(given[2]).ge(0).any())
+        return self.fg_bg_sampler.reweighted(super().compute_loss(*given), given[:2])
 
 
-def _or_zeros(losses: Sequence[Tensor], outputs: Sequence[Tensor], sampled: Any) -> list[Tensor]:
-    """Where all is crowd nothing is sampled, and torchvision's means are not numbers."""
-    return list(losses) if sampled else [output.sum() * 0 for output in outputs]
+class _Sampler:
+    """torchvision's choice of positives and negatives, with each frame's own seed."""
+
+    def __init__(self, count: int, positive_share: float) -> None:
+        self.choose = BalancedPositiveNegativeSampler(count, positive_share)
+        self.frames: Sequence[Targets] = ()
+
+    def __call__(self, labels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        chosen = [self.choose([own]) for own, _ in zip(labels, seeded(self.frames), strict=True)]
+        positives, negatives = [p for (p,), _ in chosen], [n for _, (n,) in chosen]
+        self.sampled = torch.cat(positives + negatives).sum()
+        return positives, negatives
+
+    def reweighted(self, means: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Means over the latest sample, as parts of those over all processes.
+
+        Where all is crowd nothing is sampled, and torchvision's means are not numbers.
+        """
+        share = self.sampled / mean_over_processes(self.sampled).clamp(min=1e-6)
+        return [mean * share for mean in means] if self.sampled else [o.sum() * 0 for o in outputs]
 
 
 class Heads(nn.Module):
@@ -109,6 +128,8 @@ class Heads(nn.Module):
             mask_head=mask_rcnn.MaskRCNNHeads(width, (s.mask_width,) * s.mask_depth, 1),
             mask_predictor=mask_rcnn.MaskRCNNPredictor(s.mask_width, s.mask_width, classes + 1),
         )
+        self.rpn.fg_bg_sampler = _Sampler(256, 0.5)
+        self.roi_heads.fg_bg_sampler = _Sampler(s.rois, 0.25)
 
     def _propose(self, levels: list[Tensor], sizes_hw: Sequence[Size], truth: Any = None) -> Any:
         # Of the images, torchvision reads only the padded size.
@@ -138,12 +159,13 @@ class Heads(nn.Module):
         truth = [{"boxes": t.boxes_xyxy, "labels": t.labels + 1} for t in targets]
         for own, frame in zip(truth, targets, strict=True):
             own |= {"ignore": frame.ignore, "masks": frame.patches}
+        self.rpn.fg_bg_sampler.frames = self.roi_heads.fg_bg_sampler.frames = targets
         proposals, first = self._propose(levels, sizes_hw, truth)
         usable = [p[~mostly_ignored(t.ignore, p)] for p, t in zip(proposals, targets, strict=True)]
         boxes, owners, labels, wanted = self.roi_heads.select_training_samples(usable, truth)
         outputs = self._classify(levels, boxes)
         second = roi_heads.fastrcnn_loss(*outputs, labels, wanted)
-        category, box = _or_zeros(second, outputs, len(outputs[0]))
+        category, box = self.roi_heads.fg_bg_sampler.reweighted(second, outputs)
         losses = {
             "proposal": first["loss_objectness"] + first["loss_rpn_box_reg"],
             "category": category,

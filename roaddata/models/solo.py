@@ -23,6 +23,7 @@ from roaddata.models.contract import (
     Positive,
     Prediction,
     Share,
+    seeded,
 )
 from roaddata.models.layers import (
     FOCAL_BIAS,
@@ -155,7 +156,7 @@ class Solo(PyramidModel):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self(batch.images)
         wanted, counted, dice, focal = [], [], [], []
-        for targets, kernels, features in zip(batch.targets, *outputs[1:], strict=True):
+        for targets, kernels, features in zip(seeded(batch.targets), *outputs[1:], strict=True):
             owners = self.grid.assign(targets.boxes_xyxy, targets.masks)  # (G,), -1: no object
             labels = F.pad(targets.labels + 1, (1, 0))[owners + 1]  # (G,), 0: background
             wanted.append(F.one_hot(labels, len(self.classes) + 1)[:, 1:])

@@ -17,7 +17,16 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.images import VOID
 from roaddata.core.runs import Size
 from roaddata.models.backbone import PyramidModel
-from roaddata.models.contract import MASK_STRIDE, Batch, Needs, Objects, Positive, Prediction, Share
+from roaddata.models.contract import (
+    MASK_STRIDE,
+    Batch,
+    Needs,
+    Objects,
+    Positive,
+    Prediction,
+    Share,
+    seeded,
+)
 from roaddata.models.fusion import Fusion, paste
 from roaddata.models.layers import (
     conv_relu,
@@ -157,7 +166,7 @@ class Upsnet(PyramidModel):
         )
 
         # The true boxes that are fused pass the mask head with the proposals, at their end.
-        chosen = [_some_of(len(own.labels), semantic.device) for own in targets]
+        chosen = [_some_of(len(own.labels), semantic.device) for own in seeded(targets)]
         matched = [
             (torch.cat((boxes, own.boxes_xyxy[some])), torch.cat((owners, some)))
             for (boxes, owners), own, some in zip(matched, targets, chosen, strict=True)
@@ -186,13 +195,18 @@ class Upsnet(PyramidModel):
         chosen: Sequence[Tensor],
         batch: Batch,
     ) -> Tensor:
-        each, by_frame = [], masks.split([len(boxes) for boxes, _ in matched])
+        each, counted, by_frame = [], [], masks.split([len(boxes) for boxes, _ in matched])
         for logits, own, some, truth in zip(semantic, by_frame, chosen, batch.targets, strict=True):
             last = own[len(own) - len(some) :]
             fused = self.fusion(logits, truth.boxes_xyxy[some], truth.labels[some], last)
             wanted = self.fusion.wanted(truth.segments, some, len(truth.labels))
-            each.append(cross_entropy(fused[None], wanted[None], -1))
-        return 0.5 * torch.stack(each).mean()
+            each.append(
+                F.cross_entropy(
+                    fused[None].float(), wanted[None], ignore_index=-1, reduction="none"
+                )
+            )
+            counted.append(wanted[None] >= 0)
+        return 0.5 * weighted_mean(torch.cat(each), torch.cat(counted))
 
     def predict(self, images: Tensor, sizes_hw: Sequence[Size], limit: int) -> list[Prediction]:
         levels, semantic, spectra = self(images)

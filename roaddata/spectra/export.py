@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from roaddata.core.cluster import make_way
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFiles, RoadDataError
 from roaddata.core.images import look_up
@@ -129,6 +130,7 @@ def _write(root: Path, semantic_classes: Sequence[str], frame: Frame) -> _Writte
     scene = scene.flattened(keep_boxes=True)
     spectra, path = scene_spectra(scene, semantic_classes), root / f"{_stem(frame)}.npz"
     path.parent.mkdir(parents=True, exist_ok=True)
+    make_way(path)
     with path.open("xb") as file:
         write_spectra(file, spectra)
     ignored = Counter(

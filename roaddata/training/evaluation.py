@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from roaddata.metrics.tally import Guess, Protocol, Tallies, Tally, Task
 
 if TYPE_CHECKING:
     from roaddata.training.predictor import Predictor
+    from roaddata.training.team import Team
 
 
 def evaluate(
@@ -136,23 +138,31 @@ def _tally_files(task: Task, pair: tuple[Frame, Reader]) -> Tally | None:
     return task.tally(frame.name, truth, read(truth.size_hw)) if truth.labelled else None
 
 
-def score_model(predictor: "Predictor", dataset: Dataset, *, details: bool = False) -> Scores:
+def score_model(
+    predictor: "Predictor", dataset: Dataset, *, details: bool = False, team: "Team | None" = None
+) -> Scores:
     """Predict every frame of one split, and score the model's own classes."""
-    tallies = tally_model(predictor, dataset)
+    tallies = tally_model(predictor, dataset, team=team)
     return tallies.scores() | ({"details": tallies.details()} if details else {})
 
 
-def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "coco") -> Tallies:
+def tally_model(
+    predictor: "Predictor",
+    dataset: Dataset,
+    protocol: Protocol = "coco",
+    team: "Team | None" = None,
+) -> Tallies:
+    """Each process of a `team` predicts its share of the frames, and all get the whole."""
     classes, semantic = tuple(predictor.model.classes), tuple(predictor.model.semantic_classes)
     kinds = bool(classes), bool(semantic), bool(classes and semantic)
     found = Predictions(classes, semantic, *kinds)
     dataset, task, notes = _task(found, _by_id(dataset), protocol, predictor.max_detections)
+    frames = team.share(dataset.frames) if team else dataset.frames
     faults: list[BadFile] = []
-
     waiting: deque[tuple[str, Scene]] = deque()  # the truth of the frames in the current batch
 
     def photos() -> Iterator[Photo]:
-        for frame in progress(iter(dataset.frames), len(dataset), "predicting"):
+        for frame in progress(iter(frames), len(frames), "predicting"):
             try:
                 if (truth := frame.load(objects=task.needs_objects)).labelled:
                     if truth.photo is None:
@@ -171,7 +181,8 @@ def tally_model(predictor: "Predictor", dataset: Dataset, protocol: Protocol = "
             yield task.tally(*waiting.popleft(), guess)
         yield from faults
 
-    return _gathered(task, dataset, tallies(), notes)
+    outcomes = chain(*team.gathered(list(tallies()))) if team and team.size > 1 else tallies()
+    return _gathered(task, dataset, outcomes, notes)
 
 
 def _task(

@@ -1,6 +1,7 @@
-"""Scenes to training batches. Each batch depends only on the seed and its step."""
+"""Scenes to training batches. Each sample depends only on the seed and its number."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,9 +19,11 @@ from roaddata.core.runs import Array, Size
 from roaddata.core.scene import Scene
 from roaddata.models.contract import Batch
 from roaddata.models.layers import IMAGENET_MEAN
+from roaddata.training.cache import Scenes
 from roaddata.training.inspection import Inspected
 from roaddata.training.settings import Recipe
 from roaddata.training.targets import TargetMaker, two_by_two
+from roaddata.training.team import Team
 
 Shot = tuple[Scene, View]
 _PASTED_SHARE = 0.5  # as if each frame had one pasted copy
@@ -44,10 +47,17 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
     """`batches[step]`. Errors are returned, since a loader's worker would mangle a raised one."""
 
     def __init__(
-        self, data: Inspected, recipe: Recipe, targets: TargetMaker, paste: CopyPaste | None = None
+        self,
+        data: Inspected,
+        recipe: Recipe,
+        targets: TargetMaker,
+        paste: CopyPaste | None = None,
+        team: Team | None = None,
+        scenes: Scenes | None = None,
     ) -> None:
         self.frames, self.looks = data.dataset.frames, data.looks
-        self.recipe, self.targets, self.paste = recipe, targets, paste
+        self.scenes = scenes or Scenes(data)
+        self.recipe, self.targets, self.paste, self.team = recipe, targets, paste, team or Team()
         # One shape for every batch lets the device reuse the kernels that it has prepared.
         typical = np.median([recipe.fitted(look.size_hw) for look in data.looks], axis=0)
         most = typical if isinstance(recipe.crop, str) else np.minimum(typical, recipe.crop)
@@ -55,20 +65,24 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
         can_tile = self.crop_hw and not targets.needs.semantic
         self.sparse = [i for i, look in enumerate(data.looks) if look.sparse and can_tile]
 
-    def _indices_at(self, step: int) -> list[int]:
-        count, size = len(self.frames), self.recipe.batch_size
-        places = [divmod(sample, count) for sample in range(step * size, (step + 1) * size)]
-        return [_order(self.recipe.seed, epoch, count)[i] for epoch, i in places]
+    def _samples_at(self, step: int) -> range:
+        return range(step * self.recipe.batch_size, (step + 1) * self.recipe.batch_size)
+
+    def _index_of(self, sample: int) -> int:
+        epoch, place = divmod(sample, len(self.frames))
+        return _order(self.recipe.seed, epoch, len(self.frames))[place]
 
     def frames_at(self, step: int) -> list[Frame]:
-        return [self.frames[index] for index in self._indices_at(step)]
+        return [self.frames[self._index_of(sample)] for sample in self._samples_at(step)]
 
     def __getitem__(self, step: int) -> Batch | RoadDataError:
-        # Pasting has its own stream, so that runs with and without it see the same views.
-        rng, pasting = (np.random.default_rng([self.recipe.seed, i, step]) for i in (1, 2))
+        numbers, samples, photos = self.team.share(self._samples_at(step)), [], []
         try:
-            samples = [self._shots(index, rng, pasting) for index in self._indices_at(step)]
-            photos = [self._photo(shots, rng) for shots in samples]
+            for n in numbers:
+                # Pasting has its own stream, so that runs with and without it see the same views.
+                rng, pasting = (np.random.default_rng([self.recipe.seed, i, n]) for i in (1, 2))
+                samples.append(self._shots(self._index_of(n), rng, pasting))
+                photos.append(self._photo(samples[-1], rng))
         except RoadDataError as error:
             return error
         sizes: list[Any] = [photo.shape[:2] for photo in photos]
@@ -79,6 +93,8 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             else self.targets(*shots[0], canvas_hw)
             for shots in samples
         ]
+        seeds = [self.recipe.seed * 2**32 + n for n in numbers]
+        targets = [replace(own, seed=seed) for own, seed in zip(targets, seeds, strict=True)]
         return Batch(stack_photos(photos, canvas_hw), sizes, targets)
 
     def _shots(
@@ -90,7 +106,7 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             indices += [self.sparse[i] for i in rng.integers(len(self.sparse), size=3)]
             crop_hw = _halved(crop_hw)
         shots = []
-        for scene in (self.frames[i].load() for i in indices):
+        for scene in (self.scenes[i] for i in indices):
             scaled_hw = recipe.fitted(scene.size_hw, rng.uniform(*recipe.scale))
             around = None
             if len(indices) > 1 and scene.objects:

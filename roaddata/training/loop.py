@@ -5,7 +5,9 @@ import statistics
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,17 +21,21 @@ from roaddata.converters.reading import Data
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import claimed, read_record, seal
+from roaddata.core.parallel import usable_cores
 from roaddata.metrics.ap import Scores
+from roaddata.models.layers import mean_over_processes
 from roaddata.report import save_examples, write_run_page
 from roaddata.training import checkpoint, run_folder
 from roaddata.training.checkpoint import STATE, WEIGHTS, Checkpoint
 from roaddata.training.device import choose_device
 from roaddata.training.evaluation import score_model
 from roaddata.training.inspection import inspect
-from roaddata.training.learner import Learner, schedule
+from roaddata.training.learner import Learner
 from roaddata.training.loader import Batches
-from roaddata.training.planning import Init, Setup, loader_workers, time_step
+from roaddata.training.optimisers import schedule
+from roaddata.training.planning import CACHE_GB, Init, Setup, loader_workers, time_step
 from roaddata.training.predictor import Predictor
+from roaddata.training.team import Team, assembled
 
 LOG_STEPS = 10
 SAVE_SECONDS = 60.0
@@ -46,49 +52,50 @@ def train(
     init: Init = None,
     device: str | None = None,
     workers: int | None = None,
+    cache: float = CACHE_GB,
     overwrite: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
     """Train on the `train` split of `data` into the folder `run`, or resume it there.
 
     `preset` defaults to that of the run `init`, or else to "standard". `changes` are fields of
-    the recipe, such as `steps`, or of the model's settings. Returns the run's summary, with the
-    scores of its last step on `val`.
+    the recipe, such as `steps`, or of the model's settings. `cache` is the gigabytes for decoded
+    frames. Returns the run's summary, with the scores of its last step on `val`.
     """
-    began, run, chosen = time.monotonic(), Path(run).resolve(), choose_device(device)
-    setup = Setup.of(model, data, preset, init, changes, workers or None)
-    plan, recipe, dataset = setup.plan, setup.plan.recipe, setup.dataset
-    with claimed(run, (*dataset.sources, *([Path(init)] if init else []))) as scratch:
-        earlier = run_folder.earlier_state(run, plan, overwrite)
-        if earlier and run_folder.is_finished(run):
-            _say(f"{run} is already finished.")
-            return _without_listing(read_record(run))
+    began, run = time.monotonic(), Path(run).resolve()
+    with assembled(device) as (team, chosen), ExitStack() as held:
+        readers = workers or team.cores
+        setup = Setup.of(model, data, preset, init, changes, readers)
+        plan, recipe, dataset = setup.plan, setup.plan.recipe, setup.dataset
+        if any(theirs != plan for theirs in team.gathered(plan)):
+            raise RoadDataError("the processes of this run differ in their data or settings")
+        sources = (*dataset.sources, *([Path(init)] if init else []))
+        scratch = team.led(lambda: held.enter_context(claimed(run, sources)))
+        earlier = team.led(lambda: run_folder.earlier_state(run, plan, overwrite))
+        if earlier and team.led(lambda: run_folder.is_finished(run)):
+            team.say(f"{run} is already finished.")
+            return team.led(lambda: _without_listing(read_record(run)))
         held_out = None
         if recipe.validations and "val" in dataset.splits:
-            held_out = inspect(dataset.split("val"), workers or None, bool(plan.semantic_classes))
+            held_out = inspect(dataset.split("val"), readers, bool(plan.semantic_classes)).dataset
         elif recipe.validations:
-            _say("There is no val split, so no validation. `roaddata split DATA OUT` makes one.")
+            team.say("There is no val split, so no validation. `roaddata split` makes one.")
 
-        network = setup.network()
+        batches, network = setup.batches(readers, cache, team), setup.network()
         afresh = setup.initialise(network) if setup.donor or not earlier else None
         for kind, names in (afresh or {}).items():
-            _say(f"{kind.replace('_', ' ')}, not in {init}: {', '.join(names) or 'none'}")
-        job = _Job(
-            run,
-            Learner(network, recipe, chosen),
-            setup.batches(workers or None),
-            held_out.dataset if held_out else None,
-            loader_workers(chosen) if workers is None else workers,
-        )
+            team.say(f"{kind.replace('_', ' ')}, not in {init}: {', '.join(names) or 'none'}")
+        loaders = loader_workers(chosen, team.cores) if workers is None else workers
+        job = _Job(run, Learner(network, recipe, chosen, team), batches, held_out, loaders, team)
         if earlier:
             at = earlier[0]
             job.learner.restore(earlier[1], at.step, at.plan.steps)
-            _say(f"Resuming at step {at.step} of {at.plan.steps}.")
+            team.say(f"Resuming at step {at.step} of {at.plan.steps}.")
         else:
             if recipe.minutes:
                 plan = msgspec.structs.replace(plan, steps=job.steps_within(recipe.minutes, began))
             at = Checkpoint(plan, 0, time.monotonic() - began)
-            run_folder.start(run, scratch, at, job.learner.state())
+            team.led(lambda: run_folder.start(run, scratch, at, job.learner.state()))
         try:
             at = job.fit(at)
         except RuntimeError as error:
@@ -120,7 +127,7 @@ def seconds_per_step(
     setup, chosen = Setup.of(model, data, preset, init, changes), choose_device(device)
     learner = Learner(setup.network(), setup.plan.recipe, chosen)
     setup.initialise(learner.model)
-    return time_step(learner, setup.batches(), loader_workers(chosen), patience=3)
+    return time_step(learner, setup.batches(), loader_workers(chosen, usable_cores()), patience=3)
 
 
 @dataclass
@@ -130,6 +137,7 @@ class _Job:
     batches: Batches
     held_out: Dataset | None
     workers: int
+    team: Team
 
     def steps_within(self, minutes: float, began: float) -> int:
         """Leaves room for validation and saving."""
@@ -139,11 +147,11 @@ class _Job:
         frames += min(frames, _QUICK_VALIDATION_FRAMES) * (recipe.validations - 1)
         validating = frames * each / recipe.batch_size / 2  # a prediction is half a step
         seconds = 60 * minutes - (time.monotonic() - began) - validating
-        return max(int(0.99 * max(seconds, 15 * minutes) / each), 1)
+        return self.team.led(lambda: max(int(0.99 * max(seconds, 15 * minutes) / each), 1))
 
     def fit(self, at: Checkpoint) -> Checkpoint:
         plan, recipe, learner = at.plan, at.plan.recipe, self.learner
-        run_folder.rewind_log(self.run, at.step)
+        self.team.led(lambda: run_folder.rewind_log(self.run, at.step))
         validations = {plan.steps * i // recipe.validations for i in range(1, recipe.validations)}
         origin = time.monotonic() - at.seconds
         saved, pending = at, []
@@ -153,7 +161,12 @@ class _Job:
         # Away from a terminal, the bar is a log: a line now and then is enough.
         interval = 0.5 if sys.stderr.isatty() else 30
         with tqdm(
-            desc=plan.model, total=plan.steps, initial=at.step, unit="step", mininterval=interval
+            desc=plan.model,
+            total=plan.steps,
+            initial=at.step,
+            unit="step",
+            mininterval=interval,
+            disable=not self.team.leads,
         ) as bar:
             for step, batch in enumerate(batches, start=at.step + 1):
                 pending.append(learner.step(batch, step - 1, plan.steps))
@@ -164,23 +177,26 @@ class _Job:
                 losses, pending = self._mean_losses(pending, step, saved.step), []
                 _, rate = schedule(recipe, step - 1, plan.steps)
                 row = {"step": step, "seconds": round(at.seconds, 1), "learning_rate": rate}
-                run_folder.log(self.run, row | {"loss": sum(losses.values()), "losses": losses})
+                self._log(row | {"loss": sum(losses.values()), "losses": losses})
                 shown |= {name: f"{value:.3f}" for name, value in losses.items()}
                 if step in validations and (scores := self.validate(at, quick=True)):
                     shown |= {
                         k: f"{scores[k]:.1f}" for k in _HEADLINES if scores.get(k) is not None
                     }
                 bar.set_postfix(shown, refresh=False)
-                if at.seconds - saved.seconds >= SAVE_SECONDS or step == plan.steps:
-                    self._save(at, saved.step)
-                    saved = at
+                saved = self.team.led(partial(self._save_if_due, at, saved))
         return at
+
+    def _log(self, row: Mapping[str, Any]) -> None:
+        if self.team.leads:
+            run_folder.log(self.run, row)
 
     def _mean_losses(
         self, pending: Sequence[Mapping[str, Tensor]], step: int, saved: int
     ) -> dict[str, float]:
         """Read the last steps' losses from the device, all at once, and stop if one is broken."""
-        rows = torch.stack([torch.stack(list(losses.values())) for losses in pending]).tolist()
+        own = torch.stack([torch.stack(list(losses.values())) for losses in pending])
+        rows = mean_over_processes(own).tolist()
         for index, row in enumerate(rows, start=step - len(rows)):
             for name, value in zip(pending[0], row, strict=True):
                 if not math.isfinite(value):
@@ -190,12 +206,16 @@ class _Job:
                     )
         return dict(zip(pending[0], map(statistics.mean, zip(*rows, strict=True)), strict=True))
 
-    def _save(self, at: Checkpoint, saved: int) -> None:
+    def _save_if_due(self, at: Checkpoint, saved: Checkpoint) -> Checkpoint:
+        """Returns the latest that is saved."""
+        if at.seconds - saved.seconds < SAVE_SECONDS and at.step < at.plan.steps:
+            return saved
         state = self.learner.state()
         for name, tensor in state.items():
             if not tensor.isfinite().all():
-                raise self._diverged(f"{name} is not finite after step {at.step}", saved)
+                raise self._diverged(f"{name} is not finite after step {at.step}", saved.step)
         checkpoint.save(self.run / STATE, at, state)
+        return at
 
     def _diverged(self, cause: str, saved: int) -> RoadDataError:
         return RoadDataError(
@@ -209,12 +229,14 @@ class _Job:
             return None
         stride = -(-len(self.held_out) // _QUICK_VALIDATION_FRAMES) if quick else 1
         sample = replace(self.held_out, frames=self.held_out.frames[::stride])
+        self.team.align(self.learner.model.buffers())
         predictor = Predictor((at, self.learner.model), device=str(self.learner.device))
-        scores = score_model(predictor, sample, details=not quick)
-        if not quick:
-            save_examples(self.run, sample, scores.pop("details"), predictor, predictor.inner_maps)
+        with self.learner.uncompiled():
+            scores = score_model(predictor, sample, details=not quick, team=self.team)
+            if (details := scores.pop("details", None)) and self.team.leads:
+                save_examples(self.run, sample, details, predictor, predictor.inner_maps)
         self.learner.model.train()
-        run_folder.log(self.run, {"step": at.step, "val": scores})
+        self._log({"step": at.step, "val": scores})
         return scores
 
     def finish(self, at: Checkpoint, dataset: Dataset, init: object) -> dict[str, Any]:
@@ -230,12 +252,16 @@ class _Job:
             "steps": at.step,
             "parameters": sum(parameter.numel() for parameter in self.learner.model.parameters()),
             "device": str(self.learner.device),
+            "processes": self.team.size,
             "precision": str(self.learner.dtype).removeprefix("torch."),
             "val": self.validate(at),
             "seconds": round(at.seconds + time.monotonic() - started, 1),
             "settings": at.plan.settings,
             "recipe": at.plan.recipe,
         }
+        return self.team.led(lambda: self._seal(at, summary))
+
+    def _seal(self, at: Checkpoint, summary: dict[str, Any]) -> dict[str, Any]:
         write_run_page(self.run, msgspec.json.decode(msgspec.json.encode(summary)))
         checkpoint.save(self.run / WEIGHTS, at, self.learner.model.state_dict())
         (self.run / STATE).unlink(missing_ok=True)
@@ -245,7 +271,3 @@ class _Job:
 
 def _without_listing(record: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in record.items() if key != "listing"}
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)

@@ -16,18 +16,21 @@ from roaddata.augment import CopyPaste
 from roaddata.converters.reading import Data, load
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
-from roaddata.core.parallel import usable_cores
+from roaddata.core.parallel import may_start_processes
 from roaddata.core.selection import usual_classes
 from roaddata.models import Model
+from roaddata.training.cache import Scenes
 from roaddata.training.checkpoint import Plan
 from roaddata.training.inspection import Inspected, inspect
 from roaddata.training.learner import Learner
 from roaddata.training.loader import Batches
 from roaddata.training.settings import model_settings, resolve
 from roaddata.training.targets import TargetMaker
+from roaddata.training.team import Team
 from roaddata.training.transfer import Donor, read_donor, transfer
 
 Init = str | PathLike[str] | None
+CACHE_GB = 1.0
 
 
 @dataclass(frozen=True)
@@ -87,27 +90,37 @@ class Setup:
         network.initialise()
         return None
 
-    def batches(self, workers: int | None = None) -> Batches:
-        plan, recipe, paste = self.plan, self.plan.recipe, None
+    def batches(
+        self, workers: int | None = None, cache: float = CACHE_GB, team: Team | None = None
+    ) -> Batches:
+        plan, recipe, paste, team = self.plan, self.plan.recipe, None, team or Team()
+        if recipe.batch_size % (parts := team.size * recipe.accumulate):
+            raise RoadDataError(
+                f"batch_size is {recipe.batch_size}, which is the total and cannot be shared by "
+                f"{team.size} process(es) with accumulate = {recipe.accumulate}; "
+                f"--set batch_size to a multiple of {parts}"
+            )
         if recipe.copypaste != "none":
             paste = CopyPaste(self.frames.dataset, recipe.copypaste, workers=workers)
         targets = TargetMaker(plan.model_settings.needs, plan.classes, plan.semantic_classes)
-        return Batches(self.frames, recipe, targets, paste)
+        scenes = Scenes(self.frames, cache / team.neighbours, workers)
+        return Batches(self.frames, recipe, targets, paste, team, scenes)
 
 
-def loader_workers(device: torch.device) -> int:
+def loader_workers(device: torch.device, cores: int) -> int:
     """On a CPU, the network needs nearly all of the cores itself."""
-    return usable_cores() // 8 if device.type == "cpu" else min(usable_cores() - 1, 12)
+    return (cores // 8 if device.type == "cpu" else min(cores - 1, 12)) * may_start_processes()
 
 
 def time_step(learner: Learner, batches: Batches, workers: int, patience: float) -> float:
     """The seconds that a step takes, from about `patience` seconds of a throw-away copy."""
-    trial = Learner(copy.deepcopy(learner.model), learner.recipe, learner.device)
+    trial = Learner(copy.deepcopy(learner.model), learner.recipe, learner.device, learner.team)
     marks = [time.monotonic()]
     for batch in batches.stream(range(10**6), workers, trial.device):
         for loss in trial.step(batch, len(marks), 10**6).values():
             loss.item()  # waits for the device
         marks.append(time.monotonic())
-        if len(marks) > 4 and marks[-1] - marks[2] > patience:
+        if learner.team.led(lambda: len(marks) > 4 and marks[-1] - marks[2] > patience):
             break
-    return statistics.mean(b - a for a, b in pairwise(marks[2:]))
+    settled = marks[max(len(marks) // 3, 2) :]  # the first steps fault memory in
+    return statistics.mean(b - a for a, b in pairwise(settled))

@@ -3,12 +3,13 @@
 import pickle
 import shutil
 from collections import Counter, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import msgspec
@@ -21,7 +22,7 @@ from roaddata.core.errors import BadFile, BadFiles, RoadDataError
 from roaddata.core.images import PHOTO_SUFFIXES, LabelMap, Photo, encode_png
 from roaddata.core.names import with_distinct_names
 from roaddata.core.output import RECORD, seal, staged
-from roaddata.core.parallel import parallel_map, progress
+from roaddata.core.parallel import parallel_map, progress, spread
 from roaddata.core.runs import Array
 from roaddata.core.scene import Scene
 from roaddata.core.video import VIDEO_SUFFIXES, Video
@@ -30,6 +31,7 @@ from roaddata.training.predictor import Predicted, Predictor
 from roaddata.training.prelabels import editable
 
 _LEAST_SCORE = 0.3
+_CHUNK = 16  # photos that a worker takes at once
 
 
 def predict(
@@ -55,128 +57,151 @@ def predict(
     if to is None and not overlays:
         raise RoadDataError("without overlays there is nothing to write; give --to")
     with staged(Path(out), (source, run), overwrite=overwrite) as root:
-        job = _Job(Predictor(run, **options), root, to, threshold, overlays)
-        faults: list[BadFile] = []
+        job = _Job(run.absolute(), options, root, to, threshold, overlays)
+        classes, faults = job.predictor.model.classes, list[BadFile]()
+        for folder in [job.spool] * bool(to) + [root / "overlays"] * overlays:
+            folder.mkdir()
         if source.suffix.lower() in VIDEO_SUFFIXES and source.is_file():
-            job.video(Video(source))
+            outcomes = job.video(Video(source))
         else:
-            faults = job.photos(source, skip_bad)
+            outcomes = job.photos(source, skip_bad)
+        frames, found, count = [], Counter[str](), 0
+        for outcome in outcomes:
+            if isinstance(outcome, BadFile):
+                faults.append(outcome)
+            else:
+                count += 1
+                found.update(outcome.labels)
+                frames += [outcome.frame] * bool(to)
+        if faults and not (skip_bad and count):
+            raise BadFiles(faults, "Nothing was written. --skip-bad writes the rest.")
         summary = {
             "run": str(run.absolute()),
             "sources": [str(source)],
-            "frames": job.count,
-            "found": {name: job.found[name] for name in job.predictor.model.classes},
+            "frames": count,
+            "found": {name: found[name] for name in classes},
             "skipped": list(map(str, faults)),
         }
-        summary = (job.write_labels() if to else {}) | summary
+        summary = (job.write_labels(frames) if to else {}) | summary
         seal(root, summary)
     return summary
 
 
-@dataclass
-class _Job:
-    """Labels wait in files until the end, so that memory does not grow with the input."""
+class _Kept(NamedTuple):
+    frame: Frame  # its labels wait in a file, so that memory does not grow with the input
+    labels: list[str]  # of the objects that are sure
 
-    predictor: Predictor
+
+@dataclass(frozen=True)
+class _Job:
+    run: Path
+    options: dict[str, Any]
     root: Path
     to: str | None
     threshold: float | None
     overlays: bool
-    count: int = 0
-    found: Counter[str] = field(default_factory=Counter)
-    frames: list[Frame] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.least = _LEAST_SCORE if self.threshold is None else self.threshold
-        self.spool = self.root / ".spool"
-        for folder in [self.spool] * bool(self.to) + [self.root / "overlays"] * self.overlays:
-            folder.mkdir()
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.run, **self.options)
 
-    def photos(self, source: Path, skip_bad: bool) -> list[BadFile]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the predictor: each worker of a cluster makes one for its own device."""
+        return _Job, tuple(getattr(self, own.name) for own in fields(self))
+
+    @property
+    def spool(self) -> Path:
+        return self.root / ".spool"
+
+    @property
+    def least(self) -> float:
+        return _LEAST_SCORE if self.threshold is None else self.threshold
+
+    def photos(self, source: Path, skip_bad: bool) -> Iterator[_Kept | BadFile]:
         paths = list(files_below(source, PHOTO_SUFFIXES)) if source.is_dir() else [source]
         if not paths:
             raise RoadDataError(f"{source} holds no photos ({' '.join(PHOTO_SUFFIXES)})")
         checks = list(parallel_map(_verify, paths, workers=1, title="checking"))
-        faults = [check for check in checks if isinstance(check, BadFile)]
+        yield from filter(None, checks)
+        if any(checks) and not skip_bad:
+            return
         folder = source if source.is_dir() else source.parent
         good = [path for path, check in zip(paths, checks, strict=True) if check is None]
         listed = [Frame(path.relative_to(folder).as_posix(), "train", Scene) for path in good]  # type: ignore[arg-type]
-        names = deque[str]()
+        distinct, _ = with_distinct_names(listed, lambda frame: frame.stem)
+        named = [(i, frame.name, good[i]) for i, frame in enumerate(distinct)]
+        chunks = [named[i : i + _CHUNK] for i in range(0, len(named), _CHUNK)]
+        done: Iterator[Any] = spread(self._chunk, chunks, workers=1)
+        yield from progress(chain.from_iterable(done), len(good), "predicting")
+
+    def _chunk(self, named: Sequence[tuple[int, str, Path]]) -> list[_Kept | BadFile]:
+        outcomes, waiting = list[_Kept | BadFile](), deque[tuple[int, str, Path]]()
 
         def decoded() -> Iterator[Photo]:
-            distinct, _ = with_distinct_names(listed, lambda frame: frame.stem)
-            for frame, photo in zip(distinct, map(Photo, good), strict=True):
+            for number, name, path in named:
                 try:
-                    photo.pixels  # noqa: B018
+                    (photo := Photo(path)).pixels  # noqa: B018
                 except BadFile as fault:
-                    faults.append(fault)
+                    outcomes.append(BadFile(fault.path, fault.cause))
                     continue
-                names.append(frame.name)
+                waiting.append((number, name, path))
                 yield photo
 
-        scenes = self.predictor.stream(decoded() if skip_bad or not faults else ())
-        for scene in progress(scenes, len(good), "predicting"):
-            name = names.popleft()
-            self._keep(name, scene, scene.photo.path)  # type: ignore[union-attr]
+        for scene in self.predictor.stream(decoded()):
+            number, name, photo = waiting.popleft()
+            outcomes.append(self._keep(number, name, photo, scene))
             if self.overlays:
                 path = (self.root / "overlays" / name).with_suffix(".jpg")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(_jpeg(self._drawn(scene)))
-        if faults and not (skip_bad and self.count):
-            raise BadFiles(faults, "Nothing was written. --skip-bad writes the rest.")
-        return faults
+        return outcomes
 
-    def video(self, video: Video) -> None:
-        path, film = self.root / "overlays" / f"{video.path.stem}.mp4", None
+    def video(self, video: Video) -> Iterator[_Kept | BadFile]:
+        path, film, count = self.root / "overlays" / f"{video.path.stem}.mp4", None, 0
         if self.overlays:
             codec = cv2.VideoWriter.fourcc(*"mp4v")
             film = cv2.VideoWriter(str(path), codec, round(video.fps, 2), video.size_hw[::-1])
         try:
             for scene in progress(self.predictor.stream(video), video.count, "predicting"):
-                name = f"{video.path.stem}_{self.count:06}.jpg"
+                name = f"{video.path.stem}_{count:06}.jpg"
                 if self.to:
                     (self.spool / name).write_bytes(_jpeg(scene.pixels))
-                self._keep(name, scene, self.spool / name)
+                yield self._keep(count, name, self.spool / name, scene)
+                count += 1
                 if film is not None:
                     film.write(cv2.cvtColor(self._drawn(scene), cv2.COLOR_RGB2BGR))
         finally:
             if film is not None:
                 film.release()
         # The encoder reports no failure, not even a full disk.
-        if film is not None and not (path.exists() and Video(path).count == self.count):
+        if film is not None and not (path.exists() and Video(path).count == count):
             raise RoadDataError(f"{path.name} could not be written; is the disk full?")
 
     def _drawn(self, scene: Predicted) -> Array:
         return overlay(scene.panoptic or scene, least_score=self.least)
 
-    def _keep(self, name: str, predicted: Predicted, photo: Path) -> None:
-        self.count += 1
+    def _keep(self, number: int, name: str, photo: Path, predicted: Predicted) -> _Kept:
         # COCO keeps what AP and mIoU are scored on; the other formats get one label a pixel.
         scene = predicted if self.to == "coco" else predicted.panoptic or predicted
         sure = [instance for instance in scene.objects if (instance.score or 0) >= self.least]
-        self.found.update(instance.label for instance in sure)
-        if not self.to:
-            return
-        objects = scene.objects if self.to == "coco" and self.threshold is None else sure
-        base = self.spool / str(self.count)
-        semantic = None
-        if scene.semantic:
-            base.with_suffix(".png").write_bytes(encode_png(scene.semantic.values))
-            semantic = LabelMap.from_file(
-                base.with_suffix(".png"), scene.semantic.legend, scene.size_hw
-            )
-        order = 1 if self.to == "coco" else -1  # later objects lie on top
-        kept = Scene(scene.size_hw, objects[::order], Photo(photo), semantic)
-        base.write_bytes(pickle.dumps(kept))
-        self.frames.append(Frame(name, "train", partial(_unspool, base)))
+        base, semantic = self.spool / str(number), None
+        if self.to:
+            if scene.semantic:
+                (png := base.with_suffix(".png")).write_bytes(encode_png(scene.semantic.values))
+                semantic = LabelMap.from_file(png, scene.semantic.legend, scene.size_hw)
+            objects = scene.objects if self.to == "coco" and self.threshold is None else sure
+            order = 1 if self.to == "coco" else -1  # later objects lie on top
+            kept = Scene(scene.size_hw, objects[::order], Photo(photo), semantic)
+            base.write_bytes(pickle.dumps(kept))
+        return _Kept(Frame(name, "train", partial(_unspool, base)), [o.label for o in sure])
 
-    def write_labels(self) -> dict[str, Any]:
+    def write_labels(self, frames: Sequence[Frame]) -> dict[str, Any]:
         model = self.predictor.model
         legend = dict(enumerate(model.semantic_classes))
-        dataset = Dataset(self.frames, model.classes, model.semantic_classes, legend)
+        dataset = Dataset(frames, model.classes, model.semantic_classes, legend)
         if self.to == "labelme":
             classes = tuple(dict.fromkeys((*model.classes, *model.semantic_classes)))
-            dataset = Dataset(self.frames, classes).then(partial(editable, things=model.classes))
+            dataset = Dataset(frames, classes).then(partial(editable, things=model.classes))
         labels = self.spool / "labels"
         summary = save(replace(dataset, format="predictions", unsplit=True), labels, self.to)
         for path in labels.iterdir():

@@ -30,7 +30,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     least_steps: Positive = 1
     most_steps: Positive | None = None
     batch_size: Positive = 2
-    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    accumulate: Positive = 1
+    optimiser: Literal["adamw", "adam", "muon", "sgd"] = "adamw"
     learning_rate: Amount = 1e-3
     pretrained_rate: Share = 1.0
     weight_decay: Share = 0.05
@@ -49,6 +50,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     copypaste: Literal["none", "plain", "matched"] = "none"
     fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool = False
     validations: Count = 4
 
     def __post_init__(self) -> None:

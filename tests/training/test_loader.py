@@ -154,3 +154,16 @@ def test_bad_photos_are_all_listed_before_training(street_coco, tmp_path):
     second.unlink()
     with pytest.raises(roaddata.RoadDataError, match=f"(?s){first.name}.*{second.name}"):
         batches("solov2", tmp_path / "data")
+
+
+@pytest.mark.parametrize(("gigabytes", "kept"), [(0.002, 3), (1, 8)])
+def test_cached_frames_give_the_same_batches_within_their_bound(street_folder, gigabytes, kept):
+    changes = TINY["spectranet"] | {"copypaste": "matched"}
+    setup = Setup.of("spectranet", street_folder, "light", None, changes)
+    plain, cached = setup.batches(cache=0), setup.batches(cache=gigabytes)
+    assert (len(plain.scenes.decoded), len(cached.scenes.decoded)) == (0, kept)
+    assert cached.scenes.decoded.nbytes <= gigabytes * 1e9
+    for step, batch in enumerate(cached.stream(range(4), 2, torch.device("cpu"))):
+        assert torch.equal(batch.images, plain[step].images)
+        for own, theirs in zip(batch.targets, plain[step].targets, strict=True):
+            torch.testing.assert_close(vars(own), vars(theirs), rtol=0, atol=0)

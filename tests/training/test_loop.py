@@ -11,7 +11,8 @@ import roaddata
 from roaddata import RoadDataError
 from roaddata.models import MODELS
 from roaddata.training import checkpoint, loop
-from roaddata.training.learner import Learner, schedule
+from roaddata.training.learner import Learner
+from roaddata.training.optimisers import schedule
 from roaddata.training.settings import PRESETS, resolve
 from tests.tiny import TINY
 

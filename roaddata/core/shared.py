@@ -1,7 +1,7 @@
 """A read-only list that worker processes share instead of copying."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawArray
 from typing import Any, Generic, TypeVar
@@ -18,11 +18,15 @@ class SharedList(Generic[T]):
     so nothing stays behind when a process is killed.
     """
 
-    def __init__(self, pickles: Sequence[bytes]) -> None:
-        self._bounds = np.cumsum([0, *map(len, pickles)])
-        self._block = RawArray("B", int(self._bounds[-1]))
-        for index, data in enumerate(pickles):
-            self._bytes(index)[:] = data
+    def __init__(self, pickles: Iterable[bytes], room: int) -> None:
+        """Takes items until one does not fit into `room` bytes."""
+        self._block, bounds = RawArray("B", room), [0]
+        for data in pickles:
+            if bounds[-1] + len(data) > room:
+                break
+            bounds.append(bounds[-1] + len(data))
+            memoryview(self._block).cast("B")[bounds[-2] : bounds[-1]] = data
+        self._bounds = np.array(bounds)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -39,5 +43,5 @@ class SharedList(Generic[T]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if get_spawning_popen() is None:  # bound for a file or another machine: a real copy
-            return SharedList, ([bytes(self._bytes(i)) for i in range(len(self))],)
+            return SharedList, ([bytes(self._bytes(i)) for i in range(len(self))], self.nbytes)
         return object.__new__, (SharedList,), self.__dict__

@@ -1,0 +1,97 @@
+"""The optimisers of a recipe, and their rate at each step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from roaddata.models import Model
+from roaddata.training.settings import Recipe
+
+_LEAST_WIDTH = 16  # of a layer's inputs and outputs, for Muon
+
+
+def schedule(recipe: Recipe, step: int, steps: int) -> tuple[str, float]:
+    """The optimiser and its rate: a warm-up from 1%, then a linear fall to zero or tenfold drops.
+
+    From `sgd_from` on, SGD takes over, and its rate falls with the power 0.9.
+    """
+    if recipe.sgd_from is not None and step >= (first := recipe.sgd_from * steps):
+        return "sgd", recipe.sgd_rate * ((steps - step) / (steps - first)) ** 0.9
+    warmup = min(recipe.warmup_steps, steps // 10)
+    rate = recipe.learning_rate * (0.01 + 0.99 * step / warmup if step < warmup else 1.0)
+    if recipe.drops_at is None:
+        return recipe.optimiser, rate * (1 - step / steps)
+    return recipe.optimiser, rate * 0.1 ** sum(step >= share * steps for share in recipe.drops_at)
+
+
+def optimisers_of(kind: str, model: Model, recipe: Recipe, dtype: torch.dtype) -> list[Optimizer]:
+    """Each of their groups has a `share` of the rate.
+
+    "muon" leaves pretrained, thin and depthwise layers to AdamW.
+    """
+    pretrained, decoupled = set(model.pretrained_parameters()), kind in ("adamw", "muon")
+    members: dict[tuple[float, float], list[Tensor]] = {}
+    by_shape: dict[torch.Size, list[Tensor]] = {}
+    for parameter in (p for p in model.parameters() if p.requires_grad):
+        wide = parameter.ndim > 1 and min(parameter.shape[:2]) >= _LEAST_WIDTH
+        if kind == "muon" and wide and parameter not in pretrained:
+            by_shape.setdefault(parameter.shape, []).append(parameter)
+            continue
+        share = recipe.pretrained_rate if parameter in pretrained else 1.0
+        decays = parameter.ndim > 1 or not decoupled
+        members.setdefault((share, recipe.weight_decay * decays), []).append(parameter)
+    groups = [
+        {"params": own, "share": share, "weight_decay": decay}
+        for (share, decay), own in members.items()
+    ]
+    if kind == "sgd":
+        return [torch.optim.SGD(groups, momentum=0.9, fused=True)]
+    adam = (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, fused=True)
+    return [adam, Muon(by_shape.values(), recipe.weight_decay, dtype)] if by_shape else [adam]
+
+
+class Muon(Optimizer):
+    """Nesterov momentum whose update is orthogonalised (Jordan et al., 2024), and scaled to the
+    size of AdamW's so that the two share a rate (Liu et al., 2025).
+
+    PyTorch's own takes no convolution, and computes in bfloat16 also where that is emulated.
+    """
+
+    def __init__(self, alike: Iterable[list[Tensor]], decay: float, dtype: torch.dtype) -> None:
+        """The weights in each of the lists have one shape."""
+        super().__init__([{"params": own} for own in alike], {"share": 1.0})
+        self.decay, self.dtype = decay, dtype if dtype == torch.bfloat16 else torch.float32
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            weights, rate = group["params"], group["lr"]
+            # Channels last, as the weights lie in memory.
+            updates = weights[0].new_empty(
+                len(weights), *weights[0].movedim(1, -1).shape, dtype=self.dtype
+            )
+            for weight, update in zip(weights, updates, strict=True):
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(weight)
+                ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
+                update.copy_(ahead.movedim(1, -1))
+            matrices = orthogonalised(updates.flatten(2))
+            size = 0.2 * max(matrices.shape[1:]) ** 0.5
+            for weight, update in zip(weights, matrices.reshape(updates.shape), strict=True):
+                weight.mul_(1 - rate * self.decay).sub_(update.movedim(-1, 1), alpha=rate * size)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """(B, M, N) with every singular value brought near to 1, by five Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
+    return x
