@@ -5,12 +5,15 @@ import re
 import runpy
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+import roaddata
 from roaddata.core.video import Video
+from tests.converters.files import labelme, picture, shape
 from tests.tiny import TINY
 
 ROOT = Path(__file__).parent.parent
@@ -68,3 +71,23 @@ def test_the_demo_does_the_whole_job(run, tmp_path):
     assert Image.open(tmp_path / "pictures/truth_and_prediction_1.jpg").size == (1024, 256)
     assert {"dataset.html", "report.html"} == {page.name for page in tmp_path.rglob("*.html")}
     assert run.json("eval", tmp_path / "run", tmp_path / "coco") == summary["val"]
+
+
+def test_the_manuals_python_snippets_run(street_folder, street_coco, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    Path("data/cityscapes").symlink_to(street_folder)
+    Path("data/coco").symlink_to(street_coco)
+    for day, count in (("monday", 0), ("tuesday", 10)):
+        for i in range(count, count + 5):
+            labelme(Path("data", day), [shape()], f"{day}{100 * i}", picture(i))
+    Path("photos").mkdir()
+    Image.fromarray(roaddata.load(street_folder)[0].pixels).save("photos/0001.jpg")
+    monkeypatch.setattr(roaddata, "train", partial(roaddata.train, **TINY["soloa"]), raising=False)
+    roaddata.train("soloa", "data/coco", "runs/soloa", preset="light", steps=2, validations=0)
+    roaddata.export("runs/soloa", "soloa.onnx")
+    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "ablations"]
+    text = "".join(page.read_text("utf-8") for page in pages)
+    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(snippet, {})
+    assert {"panoptic", "week", "more", "pasted-again"} < {p.name for p in Path("data").iterdir()}

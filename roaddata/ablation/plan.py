@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from roaddata.ablation.table import Row, Table
+from roaddata.core.cluster import on_a_worker
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 
@@ -101,8 +102,9 @@ def make_plan(request: Request, timed: Mapping[str, int]) -> Plan:
     model, own, lengths = models[first], dict(changes[first]), {}
     if "minutes" in own:
         key, seconds = run_of(model, own).name, 60 * own.pop("minutes")
-        time = partial(seconds_per_step, preset=preset, init=request.init, device=request.device)
-        steps = timed.get(key) or max(round(seconds / time(model, request.data, **own)), 1)
+        where = {"preset": preset, "init": request.init, "device": request.device}
+        time = partial(seconds_per_step, model, request.data, **where | own)
+        steps = timed.get(key) or max(round(seconds / on_a_worker(time)), 1)
         lengths[key] = steps
     else:
         steps = steps_of(model, request.data, preset=preset, **own)  # also refuses unfit data

@@ -16,6 +16,7 @@ from roaddata.ablation.rendering import files_of
 from roaddata.ablation.summary import Outcome, summarise
 from roaddata.ablation.table import Table, read_table
 from roaddata.converters.reading import Data, load
+from roaddata.core.cluster import on_a_worker
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
 from roaddata.core.output import claimed, read_record, replace_file
@@ -139,7 +140,9 @@ def _outcome(
         return Outcome(own)
     trained, speed = read_record(out / done[0]), None
     if request.table.speed:
-        speed = _frames_per_second(out / done[0], request.test, request.device)
+        speed = on_a_worker(
+            partial(_frames_per_second, out / done[0], request.test, request.device)
+        )
     return Outcome(own, done, trained["device"], trained["parameters"], speed)
 
 
@@ -172,7 +175,8 @@ def _estimate(request: Request, plan: Plan, out: Path) -> dict[str, Any]:
 
                 where: dict[str, Any] = {"preset": plan.preset, "init": request.init}
                 where |= {"device": request.device, **run.changes}
-                seconds = run.changes["steps"] * seconds_per_step(run.model, request.data, **where)
+                time_it = partial(seconds_per_step, run.model, request.data, **where)
+                seconds = run.changes["steps"] * on_a_worker(time_it)
             which = {"row": name, "model": run.model, "seed": run.changes["seed"], "run": run.name}
             listed.append(which | {"reused": reused, "seconds": 0.0 if reused else seconds})
     return {"steps": plan.steps, "runs": listed, "seconds": sum(run["seconds"] for run in listed)}

@@ -10,7 +10,7 @@ import numpy as np
 
 from roaddata.augment.matching import Colour, histogram, mean_colour
 from roaddata.augment.rules import Rules
-from roaddata.core.images import look_up
+from roaddata.core.images import UNNAMED, look_up
 from roaddata.core.runs import Array, Box, Mask, Size, Window, paint_over
 from roaddata.core.scene import Instance, Scene
 
@@ -46,7 +46,7 @@ class Group:
 
 def source_of(scene: Scene) -> str:
     """What tells a scene's photo from the others, so that it is not pasted into itself."""
-    if scene.photo is None or scene.photo.array is None:
+    if scene.photo is None or scene.photo.path != UNNAMED:
         return str(scene.photo and scene.photo.path)
     return str(zlib.crc32(scene.photo.array[::16, ::16].tobytes()))
 

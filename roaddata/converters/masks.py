@@ -118,7 +118,8 @@ def read(path: Path, options: ReadOptions) -> Dataset:
     semantic_classes = stated.classes or tuple(dict.fromkeys(context.legend.values()))
     dataset = Dataset(sorted(frames, key=split_order), (), semantic_classes, context.legend)
     if listed and all(key in listed.frames for key in files if "instances" in files[key]):
-        return replace(dataset, classes=listed.classes)
+        used = (own.label for objects in listed.frames.values() for own in objects)
+        return replace(dataset, classes=tuple(dict.fromkeys((*listed.classes, *used))))
     if "instances" not in roles:
         return dataset
     # Only the maps can tell which of their classes have objects.

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TypedDict
 
 import msgspec
 
@@ -17,6 +18,22 @@ from roaddata.core.scene import Scene
 from roaddata.core.selection import select, with_components
 
 Data = Dataset | str | PathLike[str]
+
+
+class _Origin(TypedDict, total=False):
+    source: str | None
+    licence: str | None
+
+
+class _Record(TypedDict, total=False):
+    """What reading takes from roaddata.json."""
+
+    format: str
+    augmented: bool
+    unsplit: bool
+    splits: dict[str, int]
+    classes: dict[str, int] | list[str]  # a run's are a list
+    photos: dict[str, _Origin]
 
 
 def load(
@@ -60,7 +77,7 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Dataset:
         raise RoadDataError(f"{path} is in none of the layouts we read: {', '.join(FORMATS)}")
     path = Path(os.path.abspath(path))  # noqa: PTH100 - without "..", yet with its links
     # The path may be a file or folder inside one of our outputs.
-    records = [read_record(folder) for folder in (path, *path.parents[:2])]
+    records = [read_record(folder, _Record) for folder in (path, *path.parents[:2])]
     record = next(filter(None, records), {})
     own = record if record.get("format") == format else {}
     dataset = FORMATS[format].read(path, replace(options, record=own))

@@ -4,6 +4,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -42,6 +43,11 @@ def cluster(address: str) -> Iterator[None]:
             _client.reset(token)
 
 
+def on_a_worker(job: Callable[[], R]) -> R:
+    """For what depends on the workers' device. Without a cluster, it is done here."""
+    return _client.get().submit(job, pure=False).result() if is_in_use() else job()
+
+
 def is_in_use() -> bool:
     return _client.get() is not None
 
@@ -63,7 +69,7 @@ def make_way(path: Path) -> None:
 
 def cluster_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """In order. Both are sent to each worker once, and then only ranges of positions."""
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     client, in_flight, start, size = _client.get(), deque[Any](), 0, 1
     job = client.submit(bytes, pickle.dumps((function, items)), pure=False)
@@ -78,10 +84,12 @@ def cluster_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             yield from results
     except KilledWorker as error:
         raise RoadDataError("one batch has killed several workers; is memory short?") from error
-    except Exception:
-        with suppress(TimeoutError):  # a task cannot be stopped, and may still write
-            wait(list(in_flight), _PATIENCE_SECONDS)
-        raise
+    finally:
+        with suppress(
+            TimeoutError, CancelledError
+        ):  # a task cannot be stopped, and may still write
+            for future in in_flight:
+                future.exception(_PATIENCE_SECONDS)
 
 
 def _run_batch(name: str, job: bytes, batch: range) -> tuple[list[Any], float]:

@@ -17,6 +17,7 @@ from roaddata.core.runs import Array, Size, checked_size
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 VOID = 255
+UNNAMED = Path("photo.png")  # the path of a photo that no file holds
 _ORIENTATION_TAG = 0x0112
 
 
@@ -77,7 +78,7 @@ class Photo:
 
     @classmethod
     def from_array(cls, pixels: Array) -> Self:
-        return cls(Path("photo.png"), array=pixels)
+        return cls(UNNAMED, array=pixels)
 
     @cached_property
     def data(self) -> bytes:

@@ -98,9 +98,9 @@ def seal(folder: Path, record: Mapping[str, Any]) -> None:
     replace_file(folder / RECORD, pretty_json({**record, "listing": _fingerprint(folder)[0]}))
 
 
-def read_record(folder: Path) -> dict[str, Any]:
+def read_record(folder: Path, kind: Any = dict[str, Any]) -> dict[str, Any]:
     """The summary of one of our outputs; empty for any other folder."""
-    return read_json(folder / RECORD, dict[str, Any]) if (folder / RECORD).is_file() else {}
+    return read_json(folder / RECORD, kind) if (folder / RECORD).is_file() else {}
 
 
 def replace_file(path: Path, data: bytes) -> None:

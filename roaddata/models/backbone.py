@@ -190,5 +190,9 @@ class PyramidModel(Model):
     def initialise(self) -> None:
         self.backbone.load_pretrained()
 
+    def synchronise_norms(self) -> None:
+        if not self.backbone.frozen:  # timm's conversion keeps the activations inside its norms
+            timm.layers.convert_sync_batchnorm(self)
+
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return list(self.backbone.parameters()) if self.backbone.frozen else []

@@ -135,5 +135,5 @@ def semantic_losses(logits: Tensor, labels: Tensor, balance: float = 0) -> tuple
     predicted = (logs.exp() * known[:, None]).sum((0, 2, 3))
     shared, true, predicted = mean_over_processes(torch.stack((shared, true, predicted)))
     ious = shared / (true + predicted - shared).clamp(min=1e-6)
-    weights = true.detach().clamp(min=1).pow(-balance)[truth] * known
+    weights = true.detach().clamp(min=1e-3).pow(-balance)[truth] * known
     return weighted_mean(-right, weights), weighted_mean(1 - ious, true > 0)

@@ -18,6 +18,7 @@ from roaddata.models.layers import (
     FOCAL_BIAS,
     mean_over_processes,
     output_conv,
+    processes,
     tower,
     weighted_mean,
 )
@@ -124,7 +125,7 @@ def losses(
     centreness = (near.minimum(far) / near.maximum(far)).prod(2).sqrt()
     entropy = F.binary_cross_entropy_with_logits(dense.centreness, centreness, reduction="none")
     return {
-        "category": focal / mean_over_processes(positive.sum()).clamp(min=1),
+        "category": focal / mean_over_processes(positive.sum()).clamp(min=1 / processes()),
         "box": weighted_mean(box_loss(dense.distances, wanted, kind), centreness * positive),
         "centreness": weighted_mean(entropy, positive),
     }

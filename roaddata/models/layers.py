@@ -55,17 +55,21 @@ def resize(maps: Tensor, size_hw: Any) -> Tensor:
     return F.interpolate(maps, size_hw, mode="bilinear", align_corners=False)
 
 
+def processes() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
 def mean_over_processes(own: Tensor) -> Tensor:
     """A sum that a loss needs of the whole batch.
 
     Its gradient is this process's own, since the gradients will be averaged too.
     """
     own = own.float()
-    if not (dist.is_available() and dist.is_initialized()):
+    if processes() == 1:
         return own
     total = own.detach().clone()
     dist.all_reduce(total)
-    return total / dist.get_world_size() + (own - own.detach())
+    return total / processes() + (own - own.detach())
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

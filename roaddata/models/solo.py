@@ -31,6 +31,7 @@ from roaddata.models.layers import (
     full_precision,
     mean_over_processes,
     output_conv,
+    processes,
     resize,
     tower,
 )
@@ -177,7 +178,7 @@ class Solo(PyramidModel):
         category = (category * torch.stack(counted)).sum()
         sampled = mean_over_processes(category.new_tensor(sum(map(len, dice)))).clamp(min=1e-3)
         losses = {
-            "category": category / (mean_over_processes(positives.sum()) + 1),
+            "category": category / (mean_over_processes(positives.sum()) + 1 / processes()),
             "dice": 3 * torch.cat(dice).sum() / sampled,
         }
         return losses | ({"mask_focal": torch.cat(focal).sum() / sampled} if focal else {})

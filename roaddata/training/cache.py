@@ -35,8 +35,8 @@ class Scenes:
 def _decoded(frame: Frame) -> bytes:
     scene = frame.load()
     semantic = scene.semantic and LabelMap.from_array(scene.semantic.values, scene.semantic.legend)
-    whole = replace(scene, photo=Photo.from_array(scene.pixels), semantic=semantic)
-    return pickle.dumps(whole, protocol=5)
+    photo = scene.photo and Photo(scene.photo.path, array=scene.pixels)  # pasting goes by the path
+    return pickle.dumps(replace(scene, photo=photo, semantic=semantic), protocol=5)
 
 
 def _unless_bad(outcome: bytes | BadFile) -> bytes:

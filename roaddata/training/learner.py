@@ -37,7 +37,7 @@ class Learner:
         if self.team.size > 1:
             if device.type == "cuda":
                 model.synchronise_norms()
-            self.losses = DistributedDataParallel(self.losses, broadcast_buffers=False)
+            self.losses = DistributedDataParallel(self.losses)
         if recipe.compile:
             model.compile()
         self.dtype = choose_precision(device, recipe.precision)
@@ -73,11 +73,13 @@ class Learner:
             totals = {k: totals.get(k, 0) + v.detach() / len(parts) for k, v in losses.items()}
         for optimiser in self.optimisers:
             self.scaler.unscale_(optimiser)
-        torch.nn.utils.clip_grad_norm_(
+        norm = torch.nn.utils.clip_grad_norm_(
             self.parameters.values(), self.recipe.clip_norm, foreach=self.device.type != "mps"
         )
-        for optimiser in self.optimisers:
-            self.scaler.step(optimiser)
+        # The scaler judges each optimiser alone, but clipping spreads an overflow to all.
+        if not self.scaler.is_enabled() or norm.isfinite():
+            for optimiser in self.optimisers:
+                self.scaler.step(optimiser)
         self.scaler.update()
         return totals
 

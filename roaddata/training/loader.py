@@ -15,6 +15,7 @@ from roaddata.augment.geometry import View
 from roaddata.core.dataset import Frame
 from roaddata.core.errors import RoadDataError
 from roaddata.core.images import look_up
+from roaddata.core.parallel import may_start_processes
 from roaddata.core.runs import Array, Size
 from roaddata.core.scene import Scene
 from roaddata.models.contract import Batch
@@ -27,6 +28,7 @@ from roaddata.training.team import Team
 
 Shot = tuple[Scene, View]
 _PASTED_SHARE = 0.5  # as if each frame had one pasted copy
+_GOLDEN = 0x9E3779B9  # spreads the runs' seeds over the 32 bits that torch keeps on a CPU
 
 
 def padded_size(size_hw: Sequence[int]) -> Size:
@@ -93,7 +95,7 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             else self.targets(*shots[0], canvas_hw)
             for shots in samples
         ]
-        seeds = [self.recipe.seed * 2**32 + n for n in numbers]
+        seeds = [(self.recipe.seed * _GOLDEN + n) % 2**32 for n in numbers]
         targets = [replace(own, seed=seed) for own, seed in zip(targets, seeds, strict=True)]
         return Batch(stack_photos(photos, canvas_hw), sizes, targets)
 
@@ -132,7 +134,7 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             self,
             batch_size=None,
             sampler=steps,
-            num_workers=workers,
+            num_workers=workers * may_start_processes(),
             pin_memory=device.type == "cuda",
         )
         for batch in loader:

@@ -67,8 +67,7 @@ def train(
         readers = workers or team.cores
         setup = Setup.of(model, data, preset, init, changes, readers)
         plan, recipe, dataset = setup.plan, setup.plan.recipe, setup.dataset
-        if any(theirs != plan for theirs in team.gathered(plan)):
-            raise RoadDataError("the processes of this run differ in their data or settings")
+        team.agree(plan)
         sources = (*dataset.sources, *([Path(init)] if init else []))
         scratch = team.led(lambda: held.enter_context(claimed(run, sources)))
         earlier = team.led(lambda: run_folder.earlier_state(run, plan, overwrite))
@@ -77,7 +76,9 @@ def train(
             return team.led(lambda: _without_listing(read_record(run)))
         held_out = None
         if recipe.validations and "val" in dataset.splits:
-            held_out = inspect(dataset.split("val"), readers, bool(plan.semantic_classes)).dataset
+            checked = inspect(dataset.split("val"), readers, bool(plan.semantic_classes))
+            team.agree(checked.fingerprint)
+            held_out = checked.dataset
         elif recipe.validations:
             team.say("There is no val split, so no validation. `roaddata split` makes one.")
 

@@ -16,7 +16,6 @@ from roaddata.augment import CopyPaste
 from roaddata.converters.reading import Data, load
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
-from roaddata.core.parallel import may_start_processes
 from roaddata.core.selection import usual_classes
 from roaddata.models import Model
 from roaddata.training.cache import Scenes
@@ -109,7 +108,7 @@ class Setup:
 
 def loader_workers(device: torch.device, cores: int) -> int:
     """On a CPU, the network needs nearly all of the cores itself."""
-    return (cores // 8 if device.type == "cpu" else min(cores - 1, 12)) * may_start_processes()
+    return cores // 8 if device.type == "cpu" else min(cores - 1, 12)
 
 
 def time_step(learner: Learner, batches: Batches, workers: int, patience: float) -> float:

@@ -27,6 +27,8 @@ from roaddata.core.runs import Array
 from roaddata.core.scene import Scene
 from roaddata.core.video import VIDEO_SUFFIXES, Video
 from roaddata.report.overlay import overlay
+from roaddata.training import checkpoint
+from roaddata.training.checkpoint import Plan
 from roaddata.training.predictor import Predicted, Predictor
 from roaddata.training.prelabels import editable
 
@@ -58,7 +60,7 @@ def predict(
         raise RoadDataError("without overlays there is nothing to write; give --to")
     with staged(Path(out), (source, run), overwrite=overwrite) as root:
         job = _Job(run.absolute(), options, root, to, threshold, overlays)
-        classes, faults = job.predictor.model.classes, list[BadFile]()
+        plan, faults = checkpoint.load(checkpoint.weights_of(run))[0].plan, list[BadFile]()
         for folder in [job.spool] * bool(to) + [root / "overlays"] * overlays:
             folder.mkdir()
         if source.suffix.lower() in VIDEO_SUFFIXES and source.is_file():
@@ -79,10 +81,10 @@ def predict(
             "run": str(run.absolute()),
             "sources": [str(source)],
             "frames": count,
-            "found": {name: found[name] for name in classes},
+            "found": {name: found[name] for name in plan.classes},
             "skipped": list(map(str, faults)),
         }
-        summary = (job.write_labels(frames) if to else {}) | summary
+        summary = (job.write_labels(frames, plan) if to else {}) | summary
         seal(root, summary)
     return summary
 
@@ -195,13 +197,12 @@ class _Job:
             base.write_bytes(pickle.dumps(kept))
         return _Kept(Frame(name, "train", partial(_unspool, base)), [o.label for o in sure])
 
-    def write_labels(self, frames: Sequence[Frame]) -> dict[str, Any]:
-        model = self.predictor.model
-        legend = dict(enumerate(model.semantic_classes))
-        dataset = Dataset(frames, model.classes, model.semantic_classes, legend)
+    def write_labels(self, frames: Sequence[Frame], plan: Plan) -> dict[str, Any]:
+        legend = dict(enumerate(plan.semantic_classes))
+        dataset = Dataset(frames, plan.classes, plan.semantic_classes, legend)
         if self.to == "labelme":
-            classes = tuple(dict.fromkeys((*model.classes, *model.semantic_classes)))
-            dataset = Dataset(frames, classes).then(partial(editable, things=model.classes))
+            classes = tuple(dict.fromkeys((*plan.classes, *plan.semantic_classes)))
+            dataset = Dataset(frames, classes).then(partial(editable, things=plan.classes))
         labels = self.spool / "labels"
         summary = save(replace(dataset, format="predictions", unsplit=True), labels, self.to)
         for path in labels.iterdir():

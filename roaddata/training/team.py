@@ -51,6 +51,10 @@ class Team:
             dist.all_gather_object(everyone, own)
         return everyone
 
+    def agree(self, own: object) -> None:
+        if any(theirs != own for theirs in self.gathered(own)):
+            raise RoadDataError("the processes of this run differ in their data or settings")
+
     def led(self, job: Callable[[], T]) -> T:
         """Only the leader does `job`. All get its result, or its error."""
         if self.size == 1:
@@ -95,6 +99,5 @@ def assembled(device: str | None) -> Iterator[tuple[Team, torch.device]]:
         raise RoadDataError(
             "another process of this run has stopped; the same command resumes the run"
         ) from error
-    finally:
-        if not joined:
-            dist.destroy_process_group()
+    if not joined:  # not after an error, when this could wait for the others
+        dist.destroy_process_group()

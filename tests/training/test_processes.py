@@ -19,7 +19,7 @@ from roaddata import RoadDataError
 from roaddata.training import checkpoint
 from roaddata.training.learner import Learner
 from roaddata.training.planning import Setup
-from tests.tiny import TINY
+from tests.tiny import TINY, tiny_model
 
 ROOT = Path(__file__).parents[2]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
@@ -95,3 +95,16 @@ def test_a_batch_that_cannot_be_shared_is_refused(street_folder, tmp_path):
             "dualpath", street_folder, tmp_path / "run", accumulate=3, **TINY["dualpath"]
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_only_norms_that_learn_are_synchronised():
+    def synchronised(model):
+        names = list(model.state_dict())
+        model.synchronise_norms()
+        assert list(model.state_dict()) == names
+        return any(isinstance(module, torch.nn.SyncBatchNorm) for module in model.modules())
+
+    frozen = tiny_model("soloa")
+    frozen.backbone.frozen = True
+    models = frozen, tiny_model("soloa"), tiny_model("dualpath")
+    assert list(map(synchronised, models)) == [False, True, True]
