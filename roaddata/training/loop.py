@@ -141,14 +141,14 @@ class _Job:
     team: Team
 
     def steps_within(self, minutes: float, began: float) -> int:
-        """Leaves room for validation and saving."""
+        """Leaves room for validation, saving and the page."""
         recipe = self.learner.recipe
         each = time_step(self.learner, self.batches, self.workers, min(minutes * 0.6, 20))
         frames = len(self.held_out or ())
         frames += min(frames, _QUICK_VALIDATION_FRAMES) * (recipe.validations - 1)
         validating = frames * each / recipe.batch_size / 2  # a prediction is half a step
         seconds = 60 * minutes - (time.monotonic() - began) - validating
-        return self.team.led(lambda: max(int(0.99 * max(seconds, 15 * minutes) / each), 1))
+        return self.team.led(lambda: max(int(0.95 * max(seconds, 15 * minutes) / each), 1))
 
     def fit(self, at: Checkpoint) -> Checkpoint:
         plan, recipe, learner = at.plan, at.plan.recipe, self.learner
