@@ -8,12 +8,9 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from roaddata.core.errors import RoadDataError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _BATCH_SECONDS = 0.25
 _PATIENCE_SECONDS = 10
@@ -43,7 +40,7 @@ def cluster(address: str) -> Iterator[None]:
             _client.reset(token)
 
 
-def on_a_worker(job: Callable[[], R]) -> R:
+def on_a_worker[R](job: Callable[[], R]) -> R:
     """For what depends on the workers' device. Without a cluster, it is done here."""
     return _client.get().submit(job, pure=False).result() if is_in_use() else job()
 
@@ -67,7 +64,7 @@ def make_way(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def cluster_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def cluster_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """In order. Both are sent to each worker once, and then only ranges of positions."""
     from distributed import KilledWorker
 

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
 from roaddata.core.parallel import parallel_map
 from roaddata.core.scene import Scene
 
-T = TypeVar("T")
 Stage = Callable[[Scene], Scene]
 
 
@@ -102,7 +101,7 @@ class Dataset:
         """The same frames, each passed through `stage` when it is loaded."""
         return replace(self, frames=[frame.then(stage) for frame in self.frames])
 
-    def survey(
+    def survey[T](
         self, look: Callable[[Frame], T], *, workers: int | None = None, title: str = "reading"
     ) -> tuple[list[tuple[Frame, T]], list[BadFile]]:
         """`look` at every frame in parallel: the results, and the bad files."""
@@ -115,7 +114,7 @@ class Dataset:
                 results.append((frame, outcome))
         return results, faults
 
-    def map(self, look: Callable[[Frame], T], **options: Any) -> list[T]:
+    def map[T](self, look: Callable[[Frame], T], **options: Any) -> list[T]:
         """As `survey`, but any bad file is an error that lists them all."""
         results, faults = self.survey(look, **options)
         if faults:

@@ -10,13 +10,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from multiprocessing.context import BaseContext
+from typing import Any
 
 from roaddata.core import cluster
 from roaddata.core.errors import BadFile, RoadDataError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _BATCH_SECONDS = 0.05
 _WORTH_A_POOL_SECONDS = 0.15
@@ -29,14 +27,14 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(
+def parallel_map[T, R](
     function: Callable[[T], R], items: Sequence[T], *, workers: int | None = None, title: str = ""
 ) -> Iterator[R | BadFile]:
     """Yield `function(item)` for each item in order, or the `BadFile` that it raised."""
     return progress(spread(function, items, workers), len(items), title)
 
 
-def spread(
+def spread[T, R](
     function: Callable[[T], R], items: Sequence[T], workers: int | None = None
 ) -> Iterator[R | BadFile]:
     """As `parallel_map`, without the bar. A cluster that is in use takes the place of `workers`."""
@@ -45,12 +43,22 @@ def spread(
     return _results(function, items, (workers or usable_cores()) if may_start_processes() else 1)
 
 
+def process_context() -> BaseContext:
+    """Fork on Linux, unless the program has chosen to spawn.
+
+    A forked worker starts with its parent's imports and data, which take longer to load again
+    than most commands take to run.
+    """
+    spawns = sys.platform != "linux" or multiprocessing.get_start_method(True) == "spawn"
+    return multiprocessing.get_context("spawn" if spawns else "fork")
+
+
 def may_start_processes() -> bool:
     """Not in a worker of Dask or of a DataLoader."""
     return not multiprocessing.current_process().daemon
 
 
-def progress(results: Iterator[R], total: int, title: str) -> Iterator[R]:
+def progress[R](results: Iterator[R], total: int, title: str) -> Iterator[R]:
     """Pass `results` on, with a bar if a person is watching."""
     if not sys.stderr.isatty():
         return results
@@ -60,7 +68,9 @@ def progress(results: Iterator[R], total: int, title: str) -> Iterator[R]:
     return iter(tqdm(results, title, total, leave=False, unit="frame"))
 
 
-def _results(function: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R | BadFile]:
+def _results[T, R](
+    function: Callable[[T], R], items: Sequence[T], workers: int
+) -> Iterator[R | BadFile]:
     # Work starts here, which shows how long an item takes. The first also pays for imports.
     done, spent = 0, 0.0
     while done < len(items):
@@ -77,10 +87,10 @@ def _results(function: Callable[[T], R], items: Sequence[T], workers: int) -> It
             return
 
 
-def _pooled(
+def _pooled[T, R](
     function: Callable[[T], R], items: Sequence[T], batches: Sequence[range], workers: int
 ) -> Iterator[R | BadFile]:
-    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(function, items))
+    pool = ProcessPoolExecutor(workers, process_context(), _start_worker, (function, items))
     in_flight: deque[Future[list[Any]]] = deque()
     try:
         for batch in batches:
@@ -95,7 +105,7 @@ def _pooled(
         pool.shutdown(cancel_futures=True)
 
 
-def _attempt(function: Callable[[T], R], item: T) -> R | BadFile:
+def _attempt[T, R](function: Callable[[T], R], item: T) -> R | BadFile:
     try:
         return function(item)
     except BadFile as fault:

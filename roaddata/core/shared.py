@@ -4,14 +4,12 @@ import pickle
 from collections.abc import Iterable
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawArray
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
 
-
-class SharedList(Generic[T]):
+class SharedList[T]:
     """Pickled items, end to end in one block of shared memory.
 
     A forked worker inherits the block, and a spawned one is handed it. The block has no name,

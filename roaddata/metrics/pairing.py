@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError
 from roaddata.core.runs import Size
 from roaddata.metrics.tally import Guess
 
-T = TypeVar("T")
 Reader = Callable[[Size], Guess]  # of one frame's prediction, given the frame's size
 _SUFFIX = re.compile(r"(?<=.)_[^\W\d_][^_]*$")  # such as _gtFine or _pred, but not _2
 
@@ -61,7 +60,7 @@ def classes_by_id(dataset: Dataset, unnumbered: Mapping[int, str]) -> dict[int |
     return {key: name for number, name in own.items() for key in (number, str(number))}
 
 
-def pair_by_name(named: Sequence[tuple[str, T]], dataset: Dataset) -> dict[int, list[T]]:
+def pair_by_name[T](named: Sequence[tuple[str, T]], dataset: Dataset) -> dict[int, list[T]]:
     """For each frame, the items whose file names fit it best.
 
     A name may have more folders in front than the frame's, and more words behind.
@@ -86,7 +85,7 @@ def _shortened(path: PurePosixPath) -> Iterator[tuple[int, str]]:
         (stem, more), cut = _SUFFIX.subn("", stem), cut + 1
 
 
-def readers_of(
+def readers_of[T](
     path: Path,
     paired: Mapping[int, Sequence[T]],
     dataset: Dataset,

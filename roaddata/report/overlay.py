@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -18,7 +17,6 @@ from roaddata.core.errors import BadFile
 from roaddata.core.runs import Array, Mask, Size
 from roaddata.core.scene import Scene
 
-T = TypeVar("T")
 Colour = tuple[int, ...]
 _KNOWN = {label.name: label.color for label in CITYSCAPES}
 _ALIKE = {
@@ -118,7 +116,7 @@ def save_picture(path: Path, rows: Sequence[Sequence[Array]]) -> None:
     Image.fromarray(np.vstack([np.hstack(row) for row in rows])).save(path, quality=90)
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count` of the items, evenly spaced."""
     count = min(count, len(items))
     return [items[i * len(items) // count] for i in range(count)]

@@ -15,7 +15,7 @@ from roaddata.augment.geometry import View
 from roaddata.core.dataset import Frame
 from roaddata.core.errors import RoadDataError
 from roaddata.core.images import look_up
-from roaddata.core.parallel import may_start_processes
+from roaddata.core.parallel import may_start_processes, process_context
 from roaddata.core.runs import Array, Size
 from roaddata.core.scene import Scene
 from roaddata.models.contract import Batch
@@ -130,11 +130,13 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
         return look_up(np.rint(255 * curve).astype(np.uint8), photo)
 
     def stream(self, steps: range, workers: int, device: torch.device) -> Iterator[Batch]:
+        workers *= may_start_processes()
         loader = DataLoader(
             self,
             batch_size=None,
             sampler=steps,
-            num_workers=workers * may_start_processes(),
+            num_workers=workers,
+            multiprocessing_context=process_context() if workers else None,
             pin_memory=device.type == "cuda",
         )
         for batch in loader:

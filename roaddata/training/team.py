@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,7 +16,6 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.parallel import usable_cores
 from roaddata.training.device import choose_device
 
-T = TypeVar("T")
 _PATIENCE = timedelta(hours=1)  # the first process may be scoring or writing meanwhile
 
 
@@ -39,12 +38,12 @@ class Team:
         if self.leads:
             print(message, file=sys.stderr)
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This process's part. The parts in the order of their ranks make the whole."""
         first, last = (len(items) * rank // self.size for rank in (self.rank, self.rank + 1))
         return items[first:last]
 
-    def gathered(self, own: T) -> list[T]:
+    def gathered[T](self, own: T) -> list[T]:
         """What each process has, in the order of their ranks."""
         everyone: list[Any] = [own] * self.size
         if self.size > 1:
@@ -55,7 +54,7 @@ class Team:
         if any(theirs != own for theirs in self.gathered(own)):
             raise RoadDataError("the processes of this run differ in their data or settings")
 
-    def led(self, job: Callable[[], T]) -> T:
+    def led[T](self, job: Callable[[], T]) -> T:
         """Only the leader does `job`. All get its result, or its error."""
         if self.size == 1:
             return job()

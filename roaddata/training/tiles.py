@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -13,7 +12,6 @@ from roaddata.core.images import LabelMap
 from roaddata.core.runs import Mask, Size, Window
 from roaddata.core.scene import Instance, Scene
 
-S = TypeVar("S", bound=Scene)
 _OVERLAP = 1 / 3  # of a tile's shorter side
 _MARGIN_PX = 2  # an object this near to a tile's inner border has been cut by it
 
@@ -29,7 +27,7 @@ def tile_windows(size_hw: Size, short_side: int, long_side: int) -> list[Window]
     return [(rows, columns) for rows in spans[0] for columns in spans[1]]
 
 
-def joined(whole: S, tiles: Sequence[Scene], windows: Sequence[Window]) -> S:
+def joined[S: Scene](whole: S, tiles: Sequence[Scene], windows: Sequence[Window]) -> S:
     """Objects come from the tiles, except those too large to be sure of lying whole in one."""
     largest = _OVERLAP * min(tiles[0].size_hw) - 2 * _MARGIN_PX
     objects = [instance for instance in whole.objects if max(instance.box_xywh[2:]) > largest]
