@@ -39,8 +39,8 @@ class Eager(Predictor):
     def stream(self, photos):
         for photo in map(as_photo, photos):
             height, width = size_hw = photo.header.size_hw
-            images = stack_photos([photo.pixels], padded_size(size_hw)).contiguous()
-            logits = self.plain(images.to(self.device), [size_hw])[0]
+            images = stack_photos([photo.pixels], padded_size(size_hw)).to(self.device)
+            logits = self.plain(images.contiguous(), [size_hw])[0]
             full = F.interpolate(logits, images.shape[2:], mode="bilinear")[0, :, :height, :width]
             values = full.argmax(0).byte().cpu().numpy()
             yield Predicted(size_hw, semantic=LabelMap.from_array(values, self._legend))
@@ -69,14 +69,17 @@ def at_size(predictor, short_side, long_side):
 
 
 def frames_per_second(run, photos):
+    repeats = 16 if torch.cuda.is_available() else 1
     for width, height, count in ((2048, 1024, 3), (480, 360, 20)):
-        sized = [cv2.resize(photo, (width, height)) for photo in photos[:count]]
+        sized = [cv2.resize(photo, (width, height)) for photo in photos[:count]] * repeats
 
         def timed(predictor, sized=sized):
             return lambda: call(lambda: [s.semantic.values for s in predictor.stream(sized)])
 
         rivals = {"Predictor": at_size(Predictor(run), height, width), "eager float32": Eager(run)}
-        compare(f"{count} frames of {width}x{height}", {k: timed(v) for k, v in rivals.items()})
+        compare(
+            f"{len(sized)} frames of {width}x{height}", {k: timed(v) for k, v in rivals.items()}
+        )
 
 
 def scores(run, val, scratch):

@@ -48,7 +48,7 @@ def source_of(scene: Scene) -> str:
     """What tells a scene's photo from the others, so that it is not pasted into itself."""
     if scene.photo is None or scene.photo.path != UNNAMED:
         return str(scene.photo and scene.photo.path)
-    return str(zlib.crc32(scene.photo.array[::16, ::16].tobytes()))
+    return str(zlib.crc32(scene.photo.pixels[::16, ::16].tobytes()))
 
 
 def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:

@@ -117,7 +117,7 @@ def losses(
     positive = owners >= 0  # (B, L)
     labels = [F.pad(t.labels + 1, (1, 0))[own + 1] for t, own in zip(targets, owners, strict=True)]
     truth = F.one_hot(torch.stack(labels), dense.logits.shape[2] + 1)[..., 1:].float()
-    cells = to_boxes(dense.places, dense.places.new_tensor([0.5] * 4))
+    cells = to_boxes(dense.places, dense.places.new_full((4,), 0.5))
     counted = positive | ~torch.stack([mostly_ignored(own.ignore, cells) for own in targets])
     focal = (sigmoid_focal_loss(dense.logits, truth).sum(2) * counted).sum()
 

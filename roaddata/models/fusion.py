@@ -14,6 +14,7 @@ from roaddata.core.images import VOID
 from roaddata.core.runs import Size
 from roaddata.models.boxes import resample
 from roaddata.models.contract import MASK_STRIDE, Segments
+from roaddata.models.layers import constant
 
 _LEAST_SCORE = 0.6
 _MOST_COVERED = 0.3
@@ -45,7 +46,7 @@ class Fusion(nn.Module):
         table = segments.new_full((classes + objects + 1,), stuff + len(chosen))
         table[self.stuff] = torch.arange(stuff, device=segments.device)
         table[classes + chosen] = stuff + torch.arange(len(chosen), device=segments.device)
-        table[-1] = -1
+        table[-1:].fill_(-1)
         return table[segments]
 
     def decode(
@@ -82,7 +83,7 @@ class Fusion(nn.Module):
 
 def paste(masks: Tensor, boxes: Tensor, size_hw: Sequence[int]) -> tuple[Tensor, Tensor]:
     """(N, h, w) mask logits, zero outside the box, and which cells each box reaches well into."""
-    frame = boxes.new_tensor([[0, 0, size_hw[1], size_hw[0]]]) * MASK_STRIDE
+    frame = constant([[0, 0, size_hw[1], size_hw[0]]], boxes) * MASK_STRIDE
     pasted, shares = resample(masks, boxes, frame, size_hw)
     return pasted * shares, shares > 0.1
 

@@ -13,9 +13,14 @@ IMAGENET_MEAN = (123.675, 116.28, 103.53)
 _IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
+def constant(values: Any, like: Tensor) -> Tensor:
+    """Numbers as float32 on the device of `like`, without waiting for the work queued there."""
+    return torch.tensor(values, dtype=torch.float32).to(like.device, non_blocking=like.is_cuda)
+
+
 def normalised(images: Tensor) -> Tensor:
     """(B, 3, H, W) RGB in 0-255, by ImageNet's mean and deviation."""
-    mean, std = torch.tensor((IMAGENET_MEAN, _IMAGENET_STD), device=images.device)[..., None, None]
+    mean, std = constant((IMAGENET_MEAN, _IMAGENET_STD), images)[..., None, None]
     return (images.float() - mean) / std
 
 

@@ -27,6 +27,7 @@ from roaddata.models.contract import (
 )
 from roaddata.models.layers import (
     FOCAL_BIAS,
+    constant,
     conv_gn_relu,
     full_precision,
     mean_over_processes,
@@ -176,7 +177,7 @@ class Solo(PyramidModel):
         positives = torch.stack(wanted).float()
         category = sigmoid_focal_loss(outputs.logits.float(), positives).sum(2)
         category = (category * torch.stack(counted)).sum()
-        sampled = mean_over_processes(category.new_tensor(sum(map(len, dice)))).clamp(min=1e-3)
+        sampled = mean_over_processes(constant(sum(map(len, dice)), category)).clamp(min=1e-3)
         losses = {
             "category": category / (mean_over_processes(positives.sum()) + 1 / processes()),
             "dice": 3 * torch.cat(dice).sum() / sampled,

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from roaddata.models.contract import MASK_STRIDE
+from roaddata.models.layers import constant
 
 _CENTRE_SHARE = 0.1  # of the box's sides, on either side of the centre of mass
 _LEAST_AREAS = (8, 8, 16, 32, 32)  # of a mask at stride 4, as in the reference
@@ -56,7 +57,7 @@ class Grid(nn.Module):
         # (N, 1, 2), as shares of the padded size
         centres = torch.stack([(m * _centres(m)).sum(1) / areas for m in (by_x, by_y)], 1)[:, None]
         sizes = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
-        padded_wh = sizes.new_tensor([masks.shape[2], masks.shape[1]]) * MASK_STRIDE
+        padded_wh = constant([masks.shape[2], masks.shape[1]], sizes) * MASK_STRIDE
         reach = (_CENTRE_SHARE * sizes / padded_wh)[:, None]
 
         middle = (centres * self.sides).floor()  # (N, G, 2)

@@ -35,14 +35,14 @@ def padded_size(size_hw: Sequence[int]) -> Size:
     return -(-size_hw[0] // 32) * 32, -(-size_hw[1] // 32) * 32
 
 
-def stack_photos(photos: Sequence[Array], canvas_hw: Size) -> Tensor:
+def stack_photos(photos: Sequence[Array], canvas_hw: Size, pinned: bool = False) -> Tensor:
     """(B, 3, H, W) uint8, channels last, padded right and below with the mean colour."""
-    canvas = np.empty((len(photos), *canvas_hw, 3), np.uint8)
+    canvas = torch.empty(len(photos), *canvas_hw, 3, dtype=torch.uint8, pin_memory=pinned)
     row = np.tile(np.rint(IMAGENET_MEAN).astype(np.uint8), (canvas_hw[1], 1))
-    for target, photo in zip(canvas, photos, strict=True):
+    for target, photo in zip(canvas.numpy(), photos, strict=True):
         height, width = photo.shape[:2]
         target[:height, :width], target[:height, width:], target[height:] = photo, row[width:], row
-    return torch.from_numpy(canvas).permute(0, 3, 1, 2)
+    return canvas.permute(0, 3, 1, 2)
 
 
 class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):

@@ -69,19 +69,21 @@ class Muon(Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, rate = group["params"], group["lr"]
+            grads, momenta = [weight.grad for weight in weights], list(map(self._momentum, weights))
+            torch._foreach_lerp_(momenta, grads, 0.05)
             # Channels last, as the weights lie in memory.
-            updates = weights[0].new_empty(
-                len(weights), *weights[0].movedim(1, -1).shape, dtype=self.dtype
-            )
-            for weight, update in zip(weights, updates, strict=True):
-                if not (state := self.state[weight]):
-                    state["momentum"] = torch.zeros_like(weight)
-                ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
-                update.copy_(ahead.movedim(1, -1))
+            ahead = [own.movedim(1, -1) for own in torch._foreach_lerp(grads, momenta, 0.95)]
+            updates = torch.stack(ahead).to(self.dtype)
             matrices = orthogonalised(updates.flatten(2))
             size = 0.2 * max(matrices.shape[1:]) ** 0.5
-            for weight, update in zip(weights, matrices.reshape(updates.shape), strict=True):
-                weight.mul_(1 - rate * self.decay).sub_(update.movedim(-1, 1), alpha=rate * size)
+            steps = matrices.reshape(updates.shape).float().movedim(-1, 2).unbind()
+            torch._foreach_mul_(weights, 1 - rate * self.decay)
+            torch._foreach_sub_(weights, steps, alpha=rate * size)
+
+    def _momentum(self, weight: Tensor) -> Tensor:
+        if not (state := self.state[weight]):
+            state["momentum"] = torch.zeros_like(weight)
+        return state["momentum"]
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -2,9 +2,13 @@
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from roaddata.core.compiled import compiled
 from roaddata.core.runs import Array, Mask, Size
+
+_MOST_LOGITS = 2**28  # at full size, on a GPU
 
 
 def paste_mask(probabilities: Array, extent_xyxy: Array, size_hw: Size) -> Mask:
@@ -31,16 +35,23 @@ def paste_mask(probabilities: Array, extent_xyxy: Array, size_hw: Size) -> Mask:
     return Mask.from_array(window > 0.5, size_hw, (int(low[0]), int(low[1])))
 
 
-def winners(logits: Array, extent_hw: Array, size_hw: Size) -> Array:
+def winners(logits: Tensor, extent_hw: Array, size_hw: Size) -> Array:
     """(H, W) the highest channel of (C, h, w) logits, stretched bilinearly over `extent_hw`.
 
-    No full-size logits are made: a channel that wins at four neighbouring cells wins between them.
+    A CPU makes no full-size logits: a channel that wins at four neighbouring cells wins between
+    them. A GPU makes them in less time than the CPU takes to spare them.
     """
+    if logits.is_cuda and len(logits) <= 256 and len(logits) * extent_hw.prod() <= _MOST_LOGITS:
+        whole_hw, scales = np.ceil(extent_hw).astype(int).tolist(), extent_hw / logits.shape[1:]
+        full = torch.ops.aten.upsample_bilinear2d(
+            logits[None].contiguous(), whole_hw, False, *scales
+        )
+        return full[0, :, : size_hw[0], : size_hw[1]].max(0).indices.byte().cpu().numpy()
     ys, xs = (
         ((np.arange(side) + 0.5) * cells / extent - 0.5).clip(0, cells - 1)
         for side, cells, extent in zip(size_hw, logits.shape[1:], extent_hw, strict=True)
     )
-    cells = np.ascontiguousarray(logits.transpose(1, 2, 0), np.float32)
+    cells = logits.permute(1, 2, 0).float().contiguous().cpu().numpy()
     labels = np.empty(size_hw, np.min_scalar_type(len(logits)))
     starts = xs.searchsorted(np.arange(logits.shape[2] + 1))
     _fill(cells, cells.argmax(2), ys, (xs % 1).astype(np.float32), starts, labels)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -99,11 +98,11 @@ class Predictor:
 
     @torch.no_grad()
     def _predict(self, photos: Sequence[Array]) -> list[Prediction]:
-        sizes = [photo.shape[:2] for photo in photos]
-        images = stack_photos(photos, padded_size(sizes[0])).to(self.device)
+        sizes, pinned = [photo.shape[:2] for photo in photos], self.device.type == "cuda"
+        images = stack_photos(photos, padded_size(sizes[0]), pinned)
+        images = images.to(self.device, non_blocking=pinned)
         with autocast(self.device, self.dtype):
-            predictions = self.model.predict(images, sizes, self.max_detections)
-        return [prediction.apply(torch.Tensor.cpu) for prediction in predictions]
+            return self.model.predict(images, sizes, self.max_detections)
 
     def _scene(self, photo: Photo, scaled_hw: Size, prediction: Prediction) -> Predicted:
         size_hw = photo.header.size_hw
@@ -111,17 +110,18 @@ class Predictor:
         extent_hw = factors_hw * padded_size(scaled_hw)
         objects, semantic, panoptic = [], None, None
         if prediction.objects:
-            objects = instances(prediction.objects, self.model.classes, factors_hw, size_hw)
+            found = prediction.objects.apply(torch.Tensor.cpu)
+            objects = instances(found, self.model.classes, factors_hw, size_hw)
         if prediction.semantic is not None:
-            labels = partial(winners, prediction.semantic.numpy(), extent_hw, size_hw)
-            semantic = LabelMap(self._legend, labels)
+            labels = winners(prediction.semantic, extent_hw, size_hw)
+            semantic = LabelMap.from_array(labels, self._legend)
         if prediction.panoptic:
             panoptic = self._fused(prediction.panoptic, extent_hw, photo)
         return Predicted(size_hw, objects, photo, semantic, panoptic=panoptic)
 
     def _fused(self, segments: Segments, extent_hw: Array, photo: Photo) -> Scene:
-        ids = winners(segments.logits.numpy(), extent_hw, photo.header.size_hw)
-        classes, scores = segments.classes.numpy().astype(np.uint8), segments.scores.tolist()
+        ids = winners(segments.logits, extent_hw, photo.header.size_hw)
+        classes, scores = segments.classes.cpu().numpy().astype(np.uint8), segments.scores.tolist()
         objects = [
             Instance.of(self._legend[classes[i]], mask, score=scores[i])
             for i, mask in masks_of(ids, lowest=0).items()

@@ -58,7 +58,7 @@ def test_the_truth_comes_back_through_fusion():
     fused = model.fusion.decode(semantic, targets.boxes_xyxy, scores, targets.labels, logits, SIZE)
     assert [CLASSES[i] for i in fused.classes[:-1]] == ["road", "sky", "car", "bus", "car"]
     assert fused.scores.tolist() == pytest.approx([0, 0, 0.9, 0.8, 0.7, 0])
-    ids = winners(fused.logits.numpy(), np.array([320, 512]), SIZE)
+    ids = winners(fused.logits, np.array([320, 512]), SIZE)
     truth = [scene.semantic.values == 0, scene.semantic.values == 2, *masks]
     road, sky, car, bus, other = (iou(ids == i, mask) for i, mask in enumerate(truth))
     assert min(road, sky, car, bus, other) > 0.9

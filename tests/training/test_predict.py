@@ -37,7 +37,7 @@ def test_coarse_maps_are_stretched_as_torch_stretches_them(seed):
     extent_hw = rng.integers(8, 150, 2)
     height, width = extent_hw - rng.integers(0, 4, 2)
     full = F.interpolate(smooth, extent_hw.tolist(), mode="bilinear")[0, :, :height, :width].numpy()
-    assert (winners(smooth[0].numpy(), extent_hw, (height, width)) != full.argmax(0)).sum() <= 1
+    assert (winners(smooth[0], extent_hw, (height, width)) != full.argmax(0)).sum() <= 1
     extent = np.array([0, 0, *extent_hw[::-1]])
     mask = paste_mask(smooth[0, 0].float().numpy(), extent, (int(height), int(width))).array()
     assert np.abs(full[0] - 0.5)[mask != (full[0] > 0.5)].max(initial=0) < 0.02
