@@ -83,7 +83,7 @@ def on_a_cpu(learner, plain, pasted, steps=10):
     return f"{whole:.0f} ms; " + ", ".join(f"{k} {v / whole:.1%}" for k, v in parts.items())
 
 
-def on_a_gpu(learner, plain, pasted, steps=150):
+def on_a_gpu(learner, plain, pasted, steps=120):
     """The first 30 steps use up what the loader has prefetched."""
     workers = loader_workers(learner.device, usable_cores())
 

@@ -11,6 +11,7 @@ from roaddata.core.runs import Size
 from roaddata.models.layers import full_precision, resize
 
 _EXPANSION = 6
+_LEAST_DEVIATION = 0.01  # or a blank photo would have its rounding and its padding blown up
 
 
 def six_copies(x: Tensor) -> Tensor:
@@ -162,6 +163,6 @@ class Illumination(nn.Module):
             y = x.log_().mul_(gamma).exp_()
             mean = means(y)
             deviation = means(y.sub_(mean).square()).sqrt()
-            gain = (1 + self.contrast(deviation)) / (deviation + 1e-5)
+            gain = (1 + self.contrast(deviation)) / (deviation + 1e-5).clamp(min=_LEAST_DEVIATION)
             lit = torch.addcmul(self.brightness(mean), y, gain)
         return lit.contiguous(memory_format=torch.channels_last)

@@ -1,4 +1,5 @@
 import json
+import statistics
 
 import cv2
 import numpy as np
@@ -36,11 +37,15 @@ def test_onnx_runtime_gives_the_predictors_results_at_any_size(
         found = [
             paste_mask(*pair, pixels.shape[:2]).array() for pair in zip(masks, extents, strict=True)
         ]
-        for instance in expected.objects[:1]:
-            own = [
-                mask for mask, i in zip(found, labels, strict=True) if classes[i] == instance.label
-            ]
-            assert max(iou(mask, instance.shape.array()) for mask in own) > 0.9
+        pairs = [(mask, classes[i]) for mask, i in zip(found, labels, strict=True)]
+        best = [
+            max(
+                iou(mask, instance.shape.array()) * (name == instance.label) for mask, name in pairs
+            )
+            for instance in expected.objects[:5]
+        ]
+        if best:  # not all: the two resize with other rounding, which can turn a tie in NMS
+            assert statistics.median(best) > 0.9
             compared += 1
     assert compared >= 2
 
