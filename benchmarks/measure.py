@@ -16,7 +16,8 @@ ROADDATA = (sys.executable, "-m", "roaddata")
 _WATCH = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+code = subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode
+assert str(code) in sys.argv[1].split(), f"{sys.argv[2:]} exited with {code}"
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
@@ -29,11 +30,13 @@ class Cost:
     megabytes: float | None = None  # the peak of the largest process
 
 
-def command(arguments: Sequence[object], clear: Path | None = None) -> Cost:
+def command(
+    arguments: Sequence[object], clear: Path | None = None, exits: Sequence[int] = (0,)
+) -> Cost:
     """The cost of a whole command, start-up included. The folder `clear` is deleted first."""
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
-    watcher = [sys.executable, "-c", _WATCH, *map(str, arguments)]
+    watcher = [sys.executable, "-c", _WATCH, " ".join(map(str, exits)), *map(str, arguments)]
     return Cost(*map(float, subprocess.check_output(watcher).split()))
 
 

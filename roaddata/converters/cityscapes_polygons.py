@@ -9,8 +9,9 @@ from PIL import Image
 
 from roaddata.core.classes import CITYSCAPES
 from roaddata.core.errors import blame
-from roaddata.core.polygons import MAX_COORDINATE, bridge
-from roaddata.core.runs import Array, checked_size, masks_of
+from roaddata.core.limits import MAX_COORDINATE, checked_size
+from roaddata.core.polygons import bridge
+from roaddata.core.runs import Array, masks_of
 from roaddata.core.text import read_json
 
 _BY_NAME = {label.name: label for label in CITYSCAPES}

@@ -33,7 +33,7 @@ from roaddata.core.polygons import Polygons
 from roaddata.core.runs import Box, Mask, all_fill
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.segmentation import Segmentation, parse_segmentation, to_segmentation
-from roaddata.core.text import parse_json, read_json
+from roaddata.core.text import parse_json, read_bytes, read_json
 
 REPEATED_IDS = "annotation ids that were repeated or missing"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
@@ -83,7 +83,7 @@ def _index_files(folder: Path) -> list[Path]:
             # One that is named like an index counts even if broken, so that it is reported.
             name = f"{path.parent.name}/{path.name}".lower()
             named = "annotations" in name or "instances" in name
-            if named or b'"images"' in head + file.read():
+            if named or b'"images"' in read_bytes(path):
                 found.append(path)
     return found
 

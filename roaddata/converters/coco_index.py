@@ -15,8 +15,9 @@ from roaddata.converters.names import split_in, split_named
 from roaddata.core.dataset import Frame
 from roaddata.core.errors import BadFile, blame
 from roaddata.core.images import Photo
+from roaddata.core.limits import checked_size
 from roaddata.core.output import RECORD
-from roaddata.core.runs import Size, checked_size
+from roaddata.core.runs import Size
 from roaddata.core.scene import Scene
 
 Id = int | str

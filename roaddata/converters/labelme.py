@@ -20,10 +20,10 @@ from roaddata.core.classes import class_key, usual_spellings
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, blame
 from roaddata.core.images import PHOTO_SUFFIXES, Photo
+from roaddata.core.limits import checked_size
 from roaddata.core.parallel import parallel_map
-from roaddata.core.runs import checked_size
 from roaddata.core.scene import Scene
-from roaddata.core.text import parse_json, pretty_json, read_text
+from roaddata.core.text import parse_json, pretty_json, read_bytes, read_text
 
 _NUMBERED = re.compile(r"(.+)-(\d+)")
 _VERSION = "5.4.0"  # the first that opens mask shapes
@@ -81,7 +81,7 @@ def recognise(path: Path) -> bool:
         return path.suffix.lower() == ".json"
     with blame(path):
         files = islice(files_below(path, (".json",)), 20)
-        return any(b'"shapes"' in file.read_bytes().replace(b"\0", b"") for file in files)
+        return any(b'"shapes"' in read_bytes(file).replace(b"\0", b"") for file in files)
 
 
 def _parse(path: Path, kind: Any, encoding: str | None) -> Any:

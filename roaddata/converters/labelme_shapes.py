@@ -15,7 +15,8 @@ from roaddata.converters.contract import Sink
 from roaddata.core.classes import class_key
 from roaddata.core.errors import BadFile
 from roaddata.core.images import encode_png, read_labels
-from roaddata.core.polygons import CLIPPED, MAX_COORDINATE, Polygons, rectangle, within_frame
+from roaddata.core.limits import MAX_COORDINATE
+from roaddata.core.polygons import CLIPPED, Polygons, rectangle, within_frame
 from roaddata.core.runs import Mask, Size
 from roaddata.core.scene import NO_PIXEL, Instance, Scene, cover
 

@@ -29,7 +29,7 @@ from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import VOID, LabelMap, check_size, encode_png, pack_colours, read_colours
 from roaddata.core.runs import Array, Box, Mask, Size, masks_of, paint_over
 from roaddata.core.scene import Instance, Scene
-from roaddata.core.text import read_json
+from roaddata.core.text import read_bytes, read_json
 
 _OFFICIAL_SLIP = "_gtFine_leftImg8bit.png"  # how cityscapesscripts names photos, and no file is
 _NO_SEGMENT = 1 << 24  # past the three colour bytes, so it is written as void
@@ -73,7 +73,7 @@ def _index_files(path: Path) -> list[Path]:
             file
             for file in files
             if (named := "panoptic" in file.name.lower()) or file == path
-            if (named and png_folder(file).is_dir()) or b'"segments_info"' in file.read_bytes()
+            if (named and png_folder(file).is_dir()) or b'"segments_info"' in read_bytes(file)
         ]
 
 

@@ -26,9 +26,10 @@ from roaddata.core.images import (
     pack_colours,
     read_labels,
 )
+from roaddata.core.limits import checked_size
 from roaddata.core.names import safe_name
 from roaddata.core.parallel import parallel_map
-from roaddata.core.runs import Array, checked_size, masks_of, paint_over
+from roaddata.core.runs import Array, masks_of, paint_over
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.text import read_lines
 

@@ -12,7 +12,7 @@ import msgspec
 from roaddata.core.errors import blame
 from roaddata.core.runs import Size
 from roaddata.core.scene import Instance
-from roaddata.core.text import read_text
+from roaddata.core.text import read_bytes, read_text
 
 FLAGS = ("truncated", "difficult", "occluded")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -42,7 +42,7 @@ class Annotation(msgspec.Struct, gc=False):
 def read(encoding: str | None, path: Path) -> Annotation:
     with blame(path):
         # Without --encoding the parser gets bytes, and follows the file's own declaration.
-        text = read_text(path, encoding) if encoding else path.read_bytes().removeprefix(BOM_UTF8)
+        text = read_text(path, encoding) if encoding else read_bytes(path).removeprefix(BOM_UTF8)
         root = fromstring(text.lstrip())
         if root.tag != "annotation":
             raise ValueError(f"not a VOC file: it begins with <{root.tag}>, not <annotation>")

@@ -19,7 +19,7 @@ from roaddata.core.images import PHOTO_SUFFIXES, Photo
 from roaddata.core.polygons import Polygons, one_ring, rectangle, trace
 from roaddata.core.runs import Array, Size
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
-from roaddata.core.text import read_lines
+from roaddata.core.text import read_bytes, read_lines
 
 _YAML = (".yaml", ".yml")
 _UNLABELLED = "unlabelled"  # kept apart, as YOLO takes a photo without labels to be empty
@@ -49,7 +49,7 @@ def _settings_file(path: Path) -> Path | None:
         return path if path.suffix.lower() in _YAML else None
     files = sorted(f for f in path.iterdir() if f.suffix.lower() in _YAML and f.name[0] != ".")
     with blame(path):
-        files = [f for f in files if any(word in f.read_bytes() for word in (b"names", b"nc:"))]
+        files = [f for f in files if any(word in read_bytes(f) for word in (b"names", b"nc:"))]
     return min(files, key=lambda file: file.stem.lower() not in ("data", "dataset"), default=None)
 
 
@@ -60,7 +60,7 @@ def _read_settings(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     with blame(path):
         try:
             # Every value stays text, so that a class may be called "no" or "007".
-            settings = yaml.load(path.read_bytes(), yaml.BaseLoader)
+            settings = yaml.load(read_bytes(path), yaml.BaseLoader)
         except yaml.YAMLError as error:
             raise ValueError(" ".join(str(error).split())) from None
         if not isinstance(settings, dict) or not settings.keys() & {"names", "nc"}:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from roaddata.core.errors import BadFile, BadFiles, RoadDataError, blame
+from roaddata.core.limits import MAX_OBJECTS, check_count, check_nesting
 from roaddata.core.parallel import parallel_map
 from roaddata.core.scene import Scene
 
@@ -36,6 +37,10 @@ class Frame:
         """Without `objects`, the reader may leave them out where that saves time."""
         with blame(self.name):
             scene = self.read_map() if self.read_map and not objects else self.read()
+            check_count(len(scene.objects), MAX_OBJECTS, "objects in one frame")
+            for instance in scene.objects:
+                if instance.attributes:
+                    check_nesting(instance.attributes)
             scene = replace(scene, objects_in=len(scene.objects) + scene.dropped.total())
             for stage in self.stages:
                 scene = stage(scene)

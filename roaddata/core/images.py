@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 from roaddata.core.errors import BadFile, blame
-from roaddata.core.runs import Array, Size, checked_size
+from roaddata.core.limits import checked_size
+from roaddata.core.runs import Array, Size
+from roaddata.core.text import read_bytes
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 VOID = 255
@@ -32,11 +34,6 @@ def _opened(path: Path, data: bytes) -> Iterator[Image.Image]:
             raise ValueError(str(error)) from None
         checked_size(image.height, image.width)
         yield image
-
-
-def _read(path: Path) -> bytes:
-    with blame(path):
-        return path.read_bytes()
 
 
 def _decode_png(data: bytes, size_hw: Size, mode: str = "rgb") -> Array:
@@ -84,7 +81,7 @@ class Photo:
     def data(self) -> bytes:
         if self.array is not None:
             return encode_png(self.array)
-        return _read(self.path) if self.embedded is None else self.embedded
+        return read_bytes(self.path) if self.embedded is None else self.embedded
 
     @cached_property
     def header(self) -> Header:
@@ -140,7 +137,7 @@ class Photo:
 
 def read_labels(path: Path, embedded: bytes | None = None) -> Array:
     """A label image's stored values: (H, W) indices, or (H, W, 3) colours. Never converted."""
-    data = embedded or _read(path)
+    data = embedded or read_bytes(path)
     with _opened(path, data) as image:
         if image.format in ("JPEG", "MPO"):
             raise ValueError("a JPEG cannot hold exact labels")
@@ -175,7 +172,7 @@ def read_indices(path: Path) -> Array:
 
 def read_colours(path: Path) -> Array:
     """A label image's colours, (H, W, 3) uint8, also where a palette holds them."""
-    data = _read(path)
+    data = read_bytes(path)
     with _opened(path, data) as image:
         if image.format in ("JPEG", "MPO"):
             raise ValueError("a JPEG cannot hold exact labels")
@@ -232,7 +229,7 @@ class LabelMap:
 
     @classmethod
     def from_file(cls, path: Path, legend: Mapping[int, str], size_hw: Size) -> Self:
-        with _opened(path, _read(path)) as image:
+        with _opened(path, read_bytes(path)) as image:
             check_size(path, image.size[::-1], size_hw)
             plain = image.format == "PNG" and image.mode in ("L", "P")
             image.verify()

@@ -19,10 +19,7 @@ RECORD = "roaddata.json"
 
 @contextmanager
 def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
-    """Hold `out` against other commands, and yield a scratch folder beside it.
-
-    What a killed command left in the scratch folder is cleared first.
-    """
+    """As `locked`, for a folder that is made from `sources`."""
     out = out.resolve()
     for source in map(Path.resolve, sources):
         if source.is_relative_to(out):
@@ -31,6 +28,17 @@ def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
             raise RoadDataError(f"{out} is inside the input {source}; choose another output")
     if out.exists() and not out.is_dir():
         raise RoadDataError(f"{out} is a file; the output must be a folder")
+    with locked(out) as scratch:
+        require_shared(scratch)
+        yield scratch
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[Path]:
+    """Hold `out` against other commands, and yield a scratch folder beside it.
+
+    What a killed command left in the scratch folder is cleared first.
+    """
     scratch = out.with_name(f".{out.name}.partial")
     scratch.mkdir(parents=True, exist_ok=True)
     lock = FileLock(scratch / "lock", timeout=0)
@@ -40,7 +48,6 @@ def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
         raise RoadDataError(f"another roaddata command is writing {out}") from None
     try:
         _recover(out, scratch)
-        require_shared(scratch)
         yield scratch
     finally:
         _recover(out, scratch)
@@ -75,6 +82,15 @@ def swapped_in(out: Path, scratch: Path) -> Iterator[Path]:
         out.rename(scratch / "old")
     (scratch / "new").rename(out)
     _recover(out, scratch)
+
+
+@contextmanager
+def staged_file(out: Path) -> Iterator[Path]:
+    """Yield a path whose file takes the place of `out` if the block ends without an error."""
+    with locked(out) as scratch:
+        (scratch / "new").mkdir()
+        yield scratch / "new" / out.name
+        (scratch / "new" / out.name).replace(out)
 
 
 def check_replaceable(out: Path, overwrite: bool) -> None:

@@ -6,11 +6,9 @@ import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from roaddata.core.limits import MAX_COORDINATE, MAX_OUTLINE_PX, MAX_POINTS, check_count
 from roaddata.core.runs import Array, Mask, Size
 
-# The rasteriser's time and memory follow the outline's length, not the frame's size.
-MAX_COORDINATE = 1_000_000
-MAX_OUTLINE_PX = 20_000_000
 CLIPPED = "shapes clipped to the photo"
 
 
@@ -19,6 +17,9 @@ class Polygons(msgspec.Struct, frozen=True, gc=False):
 
     size_hw: Size
     parts: list[list[float]]
+
+    def __post_init__(self) -> None:
+        check_count(sum(map(len, self.parts)) // 2, MAX_POINTS, "points in one object")
 
     def rasterise(self) -> Mask:
         for part in self.parts:

@@ -14,15 +14,6 @@ Size = tuple[int, int]  # (height, width)
 Box = tuple[float, float, float, float]  # (x, y, width, height)
 Window = tuple[slice, slice]  # (rows, columns)
 
-MAX_PIXELS = 2**27
-
-
-def checked_size(height: int, width: int) -> Size:
-    """Refuse an image size that is empty or past the limit."""
-    if min(height, width) < 1 or height * width > MAX_PIXELS:
-        raise ValueError(f"image size {width}x{height} is not within 1 to {MAX_PIXELS:,} pixels")
-    return height, width
-
 
 class Mask(msgspec.Struct, frozen=True, gc=False):
     """A set of pixels in a frame, held as compressed COCO RLE."""

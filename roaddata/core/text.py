@@ -1,5 +1,6 @@
 """Text, JSON and TOML files."""
 
+import os
 import tomllib
 from codecs import BOM_UTF8
 from functools import cache
@@ -9,6 +10,13 @@ from typing import Any
 import msgspec
 
 from roaddata.core.errors import RoadDataError, blame
+from roaddata.core.limits import MAX_FILE_BYTES, check_count
+
+
+def read_bytes(path: Path) -> bytes:
+    with blame(path), path.open("rb", buffering=0) as file:
+        check_count(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES, "bytes")
+        return file.read()
 
 
 @cache
@@ -27,13 +35,13 @@ def parse_json(data: bytes | str | msgspec.Raw, kind: Any) -> Any:
 def read_json(path: Path, kind: Any) -> Any:
     """A UTF-8 JSON file, with or without a byte order mark."""
     with blame(path):
-        return parse_json(path.read_bytes().removeprefix(BOM_UTF8), kind)
+        return parse_json(read_bytes(path).removeprefix(BOM_UTF8), kind)
 
 
 def read_toml(path: Path, kind: Any) -> Any:
     with blame(path):
         try:
-            return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), kind)
+            return msgspec.convert(tomllib.loads(read_bytes(path).decode("utf-8-sig")), kind)
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from error
 
@@ -42,7 +50,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """A file in `encoding`, by default UTF-8, with or without a byte order mark."""
     with blame(path):
         try:
-            return path.read_bytes().decode(encoding or "utf-8").removeprefix("\ufeff")
+            return read_bytes(path).decode(encoding or "utf-8").removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             raise ValueError(
                 f"byte {error.start} is not {encoding or 'UTF-8'} text; save the file as UTF-8 or, "

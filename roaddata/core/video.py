@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from roaddata.core.errors import BadFile, blame
-from roaddata.core.runs import Array, checked_size
+from roaddata.core.limits import checked_size
+from roaddata.core.runs import Array
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError, blame
-from roaddata.core.output import read_record, replace_file
+from roaddata.core.output import read_record, staged_file
 from roaddata.core.text import read_json
 from roaddata.report.page import is_unedited
 from roaddata.report.run import METRICS, run_page
@@ -40,9 +40,9 @@ def write_report(
         from roaddata.report.dataset import dataset_page
 
         kind, page = "dataset", dataset_page(load(subject, workers=workers, **reading), workers)
-    _check_replaceable(file, overwrite)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(file, page.encode())
+    with staged_file(file) as new:
+        _check_replaceable(file, overwrite)
+        new.write_bytes(page.encode())
     return kind
 
 

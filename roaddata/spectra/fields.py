@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roaddata.core.errors import RoadDataError
-from roaddata.core.runs import MAX_PIXELS, Array
+from roaddata.core.limits import MAX_PIXELS
+from roaddata.core.runs import Array
 from roaddata.spectra import kernels
 
 SIZE_BITS = 12  # the size target is log2(side) / 12, which stays within tanh's range up to 4096

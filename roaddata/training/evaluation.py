@@ -19,6 +19,7 @@ from roaddata.core.output import RECORD
 from roaddata.core.parallel import parallel_map, progress
 from roaddata.core.scene import Scene
 from roaddata.core.selection import select, usual_classes
+from roaddata.core.text import read_bytes
 from roaddata.metrics import predictions as files
 from roaddata.metrics.ap import results_of
 from roaddata.metrics.figures import Scores
@@ -123,7 +124,7 @@ def _read(
         return files.read_label_images(path, dataset, values)
     with blame(path), path.open("rb") as file:
         start = file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n")
-        text = start + file.read() if start.startswith(b"{") else b""
+        text = read_bytes(path) if start.startswith(b"{") else b""
     if b'"segments_info"' in text:
         things, pngs = usual_classes(dataset, "things").classes, panoptic.png_folder(path)
         return files.read_panoptic(path, dataset, things, partial(panoptic.read_segments, pngs))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from roaddata.core.errors import RoadDataError
-from roaddata.core.output import replace_file
+from roaddata.core.output import staged_file
 from roaddata.models import MODELS, Model
 from roaddata.models.layers import IMAGENET_MEAN, resize
 from roaddata.training import checkpoint
@@ -64,10 +64,7 @@ def export(
 ) -> dict[str, Any]:
     """Write the file `out`. docs/predict.md describes its input and outputs."""
     out = Path(out)
-    if out.suffix.lower() != ".onnx":
-        raise RoadDataError(f"{out} must end in .onnx")
-    if out.exists() and not (overwrite and out.is_file() and _MARK.encode() in out.read_bytes()):
-        raise RoadDataError(f"{out} already exists; --overwrite replaces an earlier export")
+    _check_replaceable(out, overwrite)
     at, model = checkpoint.load_model(Path(run))
     if not model.exportable:
         able = ", ".join(name for name, (kind, _) in MODELS.items() if kind.exportable)
@@ -96,6 +93,14 @@ def export(
         model.classes or model.semantic_classes,
     )
     onnx.helper.set_model_props(graph, {_MARK: at.plan.model, "classes": json.dumps(classes)})
-    out.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(out, graph.SerializeToString())
+    with staged_file(out) as new:
+        _check_replaceable(out, overwrite)
+        new.write_bytes(graph.SerializeToString())
     return {"model": at.plan.model, "classes": classes, "outputs": list(axes)}
+
+
+def _check_replaceable(out: Path, overwrite: bool) -> None:
+    if out.suffix.lower() != ".onnx":
+        raise RoadDataError(f"{out} must end in .onnx")
+    if out.exists() and not (overwrite and out.is_file() and _MARK.encode() in out.read_bytes()):
+        raise RoadDataError(f"{out} already exists; --overwrite replaces an earlier export")

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ from roaddata import RoadDataError
 from roaddata.models import MODELS
 from roaddata.training import checkpoint, loop
 from roaddata.training.learner import Learner
+from roaddata.training.loader import Batches
 from roaddata.training.optimisers import schedule
 from roaddata.training.settings import PRESETS, resolve
 from tests.tiny import TINY
@@ -126,6 +129,15 @@ def test_a_killed_run_is_held_against_others_and_then_resumes(run, street_folder
     assert "Resuming at step" in run(*arguments).stderr
     assert [row["step"] for row in log(tmp_path / "run")] == list(range(10, 101, 10))
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the loader must inherit the patch")
+def test_a_loader_that_dies_is_named_and_the_run_resumes(street_folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Batches, "__getitem__", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        with pytest.raises(RoadDataError, match="a loader process died"):
+            train("dualpath", street_folder, tmp_path, steps=3, workers=1)
+    assert train("dualpath", street_folder, tmp_path, steps=3, workers=1)["steps"] == 3
 
 
 def test_a_run_is_only_replaced_when_asked_and_unedited(street_folder, tmp_path):
