@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -67,10 +68,12 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     rejected = Counter("only a box" for o in scene.objects if not o.shape and o.label in numbers)
     for family in rules.families:
         members = np.isin(np.arange(256), [numbers[name] for name in family]).view(np.uint8)
-        kin = [(o, m, m.box) for o, m in zip(objects, masks, strict=True) if o.label in family]
+        kin = [(o, m) for o, m in zip(objects, masks, strict=True) if o.label in family]
+        boxes = np.reshape([mask.box for _, mask in kin], (-1, 4)).T
         for inside, window in _components(look_up(members, classes)):
             cause = _misplaced(classes, inside, window, rules, bool(scene.semantic))
-            found = cause or _parts(classes[window], inside, window, kin, rules)
+            near = [] if cause else [kin[i] for i in np.flatnonzero(meets(boxes, window))]
+            found = cause or _parts(classes[window], inside, window, near, rules)
             if isinstance(found, str):
                 rejected[found] += 1
                 continue
@@ -81,9 +84,11 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     return groups, rejected
 
 
-def meets(box_xywh: Box, window: Window) -> bool:
+def meets(box_xywh: Box | Array, window: Window) -> Any:
+    """For one box, or for each of (4, N)."""
     (x, y, width, height), (rows, columns) = box_xywh, window
-    return columns.start - width < x < columns.stop and rows.start - height < y < rows.stop
+    across = (columns.start - width < x) & (x < columns.stop)
+    return across & (rows.start - height < y) & (y < rows.stop)
 
 
 def _surround(pixels: Array, inside: Array, window: Window) -> Colour:
@@ -135,20 +140,19 @@ def _parts(
     classes: Array,
     inside: Array,
     window: Window,
-    kin: Sequence[tuple[Instance, Mask, Box]],
+    near: Sequence[tuple[Instance, Mask]],
     rules: Rules,
 ) -> tuple[Array, tuple[str, ...], int] | str:
     """A group's `parts`, `labels` and `objects`, or why it is unusable."""
     parts, labels = np.zeros(inside.shape, np.uint8), list[str]()
     left, top = window[1].start, window[0].start
-    near = [(instance, mask) for instance, mask, box in kin if meets(box, window)]
     whole = near and Mask.from_array(inside, near[0][1].size_hw, (left, top))
     for instance, mask in near:
         if not (whole and mask.overlaps(whole)):
             continue
         if instance.crowd or len(labels) >= 200:
             return "part of a crowd"
-        if mask.without(whole).area:
+        if Mask.union((mask, whole), mask.size_hw).area > whole.area:
             return "partly hidden"
         patch, (rows, columns) = mask.patch()
         own = parts[rows.start - top :, columns.start - left :][: len(patch), : patch.shape[1]]

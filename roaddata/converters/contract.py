@@ -71,7 +71,7 @@ class Sink:
     def link(self, name: str, source: Path) -> None:
         """Place an unchanged file without re-encoding it."""
         source, target = source.resolve(), self._new(name)
-        if source.is_relative_to(self.out):
+        if source.parts[: len(self.out.parts)] == self.out.parts:  # is_relative_to is slow
             raise RoadDataError(f"{self.out} holds the input {source}; choose another output")
         if self.images == "symlink":
             return target.symlink_to(source)

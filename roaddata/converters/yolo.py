@@ -246,12 +246,21 @@ def _ring(instance: Instance, size_hw: Size) -> Array:
     if shape is None:
         x, y, width, height = instance.box_xywh
         return (np.reshape(rectangle(x, y, x + width, y + height), (4, 2)) / scale).clip(0, 1)
-    mask = instance.mask(size_hw)
     if isinstance(shape, Polygons) and len(shape.parts) == 1:
-        ring = (np.reshape(shape.parts[0], (-1, 2)) / scale).clip(0, 1).round(_DECIMALS)
-        if Polygons(size_hw, [(ring * scale).ravel().tolist()]).rasterise() == mask:
+        points = np.array(shape.parts[0], float).reshape(-1, 2)
+        ring, wanted = (points / scale).clip(0, 1).round(_DECIMALS), _fifths(points)
+        if (slipped := wanted - _fifths(ring * scale)).any():
+            ring = (ring + np.sign(slipped) / 10**_DECIMALS).clip(0, 1).round(_DECIMALS)
+        if (_fifths(ring * scale) == wanted).all():
             return ring
-    return one_ring(trace(mask)) / scale
+        if Polygons(size_hw, [(ring * scale).ravel().tolist()]).rasterise() == shape.rasterise():
+            return ring
+    return one_ring(trace(instance.mask(size_hw))) / scale
+
+
+def _fifths(points: Array) -> Array:
+    """COCO's rasteriser first rounds each vertex to a fifth of a pixel, so 0.1 lies on an edge."""
+    return np.floor(5 * points + 0.5)
 
 
 def _row(number: int, unit_xy: Array) -> bytes:

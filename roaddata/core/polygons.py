@@ -10,6 +10,9 @@ from roaddata.core.limits import MAX_COORDINATE, MAX_OUTLINE_PX, MAX_POINTS, che
 from roaddata.core.runs import Array, Mask, Size
 
 CLIPPED = "shapes clipped to the photo"
+# How many rings turn at a lattice point, by its code. Where two pixels touch at a corner only, one
+# does for the west pixel, then one for the east.
+_VISITS = np.array([0, 1, 1, 0, 1, 0, 2, 1, 1, 2, 0, 1, 0, 1, 1, 0], np.uint8)
 
 
 class Polygons(msgspec.Struct, frozen=True, gc=False):
@@ -82,11 +85,8 @@ def _rings(patch: Array) -> tuple[list[Array], list[Array]]:
     padded[1:-1, 1:-1] = patch
     # The four pixels around each lattice point: 1 north-west, 2 north-east, 4 and 8 south.
     codes = padded[:-1, :-1] + 2 * padded[:-1, 1:] + 4 * padded[1:, :-1] + 8 * padded[1:, 1:]
-    turns = (codes != 0) & (codes != 15) & (codes % 3 != 0) & (codes % 5 != 0)
-    ys, xs = np.nonzero(turns | (codes == 6) | (codes == 9))
-    # Where two pixels touch at a corner only, two rings pass: one for the west pixel, then one
-    # for the east.
-    visits = 1 + np.isin(codes[ys, xs], (6, 9))
+    ys, xs = np.divmod(np.flatnonzero(_VISITS.take(codes) > 0), codes.shape[1])
+    visits = _VISITS[codes[ys, xs]]
     ys, xs = np.repeat(ys, visits), np.repeat(xs, visits)
     code = codes[ys, xs]
     # Along a row, corners pair up into level edges (i with i ^ 1); down a column, into upright

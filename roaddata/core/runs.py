@@ -56,6 +56,8 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         rles = [mask.rle for mask in masks]
         if not rles:
             return cls.from_counts([size_hw[0] * size_hw[1]], size_hw)
+        while len(rles) > 16:  # merging one after another takes quadratic time
+            rles = [coco_mask.merge(rles[i : i + 16]) for i in range(0, len(rles), 16)]
         return cls(size_hw, coco_mask.merge(rles)["counts"].decode())
 
     @property
@@ -82,13 +84,7 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
 
     def patch(self) -> tuple[Array, Window]:
         """The pixels inside the tight box, as (h, w) bool, and where that box lies."""
-        x, y, width, height = map(int, self.box)
-        rows = self.size_hw[0]
-        ends = self.run_lengths().cumsum().clip(x * rows, (x + width) * rows)
-        inside = (np.arange(len(ends)) & 1).astype(bool)
-        columns = np.repeat(inside, np.diff(ends, prepend=x * rows)).reshape(width, rows)
-        window = slice(y, y + height), slice(x, x + width)
-        return np.ascontiguousarray(columns[:, window[0]].T), window
+        return _patch(self, self.run_lengths())
 
     def array(self) -> Array:
         """The whole frame, (H, W) bool."""
@@ -103,6 +99,16 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         outside = Mask.from_counts([0, *other.run_lengths().tolist()], self.size_hw)
         left = coco_mask.merge([self.rle, outside.rle], intersect=True)
         return Mask(self.size_hw, left["counts"].decode())
+
+
+def _patch(mask: Mask, counts: Array) -> tuple[Array, Window]:
+    (x, y, width, height), rows = map(int, mask.box), mask.size_hw[0]
+    edges, inside = np.zeros(len(counts) + 1, np.int64), np.zeros(len(counts), bool)
+    edges[1:], inside[1::2] = counts.cumsum(), True
+    edges = np.minimum(np.maximum(edges, x * rows), (x + width) * rows)
+    columns = inside.repeat(edges[1:] - edges[:-1]).reshape(width, rows)
+    window = slice(y, y + height), slice(x, x + width)
+    return columns[:, window[0]].T.copy(), window
 
 
 def _numbers(text: str) -> tuple[Array, Array]:
@@ -123,14 +129,27 @@ def _numbers(text: str) -> tuple[Array, Array]:
 
 
 def all_fill(masks: Sequence[Mask], size_hw: Size) -> bool:
-    """Whether no mask's `run_lengths` would raise. For a frame's masks, five times quicker."""
+    """Whether no mask's `run_lengths` would raise."""
+    return not masks or _joined_runs(masks, size_hw) is not None
+
+
+def all_run_lengths(masks: Sequence[Mask]) -> list[Array]:
+    """The `run_lengths` of each of one frame's masks."""
+    if len(masks) < 2 or not (joined := _joined_runs(masks, masks[0].size_hw)):
+        return [mask.run_lengths() for mask in masks]
+    counts, starts = joined
+    return [counts[start:end] for start, end in pairwise([*starts.tolist(), len(counts)])]
+
+
+def _joined_runs(masks: Sequence[Mask], size_hw: Size) -> tuple[Array, Array] | None:
+    """All runs and where each mask's start, five times quicker than one by one; None if broken."""
     texts = [mask.counts for mask in masks]
     if not all("0" <= text[-1:] < "P" for text in texts):  # each must end with a whole number
-        return False
+        return None
     try:
         numbers, last = _numbers("".join(texts))
     except ValueError:
-        return not texts
+        return None
     ends = last.searchsorted(list(accumulate(map(len, texts))))
     starts = np.concatenate(([0], ends[:-1]))
     sums = np.concatenate(([0, 0], numbers))
@@ -141,7 +160,7 @@ def all_fill(masks: Sequence[Mask], size_hw: Size) -> bool:
     counts = sums[2:] - sums[own + np.minimum(place, 2 - (place & 1))]
     pixels = size_hw[0] * size_hw[1]
     fit = counts.min() >= 0 and counts.max() <= pixels
-    return bool(fit and (np.add.reduceat(counts, starts) == pixels).all())
+    return (counts, starts) if fit and (np.add.reduceat(counts, starts) == pixels).all() else None
 
 
 def check_counts(counts: Array, size_hw: Size) -> None:
@@ -193,7 +212,8 @@ def paint(masks: Iterable[Mask], values: Iterable[int], size_hw: Size, dtype: DT
 
 def paint_over(canvas: Array, masks: Iterable[Mask], values: Iterable[int]) -> Array:
     """Paint each mask in its value onto the (H, W) `canvas`, in place; later masks win."""
-    for mask, value in zip(masks, values, strict=True):
-        patch, window = mask.patch()
+    masks = list(masks)
+    for mask, counts, value in zip(masks, all_run_lengths(masks), values, strict=True):
+        patch, window = _patch(mask, counts)
         np.copyto(canvas[window], value, where=patch, casting="unsafe")
     return canvas

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roaddata.core.runs import Array, label_runs
+from roaddata.core.runs import Array, all_run_lengths, label_runs
 from roaddata.core.scene import Scene
 from roaddata.metrics.figures import Scores, by_class, percent, ratio
 
@@ -18,7 +18,8 @@ class _Segments:
         objects = [instance for instance in scene.objects if instance.label in numbers]
         self.labels = np.array([-1, *numbers.values(), *(numbers[o.label] for o in objects)])
         self.crowd = np.array([False] * (1 + len(classes)) + [o.crowd for o in objects])
-        self.bounds = [o.mask(scene.size_hw).run_lengths().cumsum() for o in objects]
+        masks = [instance.mask(scene.size_hw) for instance in objects]
+        self.bounds = [counts.cumsum() for counts in all_run_lengths(masks)]
         self.edges, self.stuff = np.array([0, np.prod(scene.size_hw)]), np.zeros(1, np.uint8)
         if scene.semantic:
             self.edges, values = label_runs(scene.semantic.values)

@@ -160,3 +160,13 @@ def test_labels_that_the_settings_do_not_reach_are_reported(run, tmp_path):
     put(tmp_path / "in/images/test/b.jpg", picture())
     notes = run.json(*arguments)["notes"]
     assert notes["labelled photos left out, as data.yaml does not list them"] == 1
+
+
+def test_a_polygon_keeps_its_vertices_and_its_pixels(tmp_path):
+    """Tenths of a pixel lie where the rasteriser's rounding turns."""
+    rings = np.random.default_rng(0).uniform(0, (64, 48), (40, 7, 2)).round(1)
+    records = [annotation(id=i, segmentation=[r.ravel().tolist()]) for i, r in enumerate(rings)]
+    roaddata.save(roaddata.load(coco(tmp_path / "in", records)), tmp_path / "out", "yolo")
+    rows = np.loadtxt(tmp_path / "out/labels/train/1.txt")[:, 1:].reshape(rings.shape) * (64, 48)
+    assert np.abs(rows - rings).max() < 1e-3
+    assert all((drawn(row) == drawn(ring)).all() for row, ring in zip(rows, rings, strict=True))

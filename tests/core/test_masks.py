@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 
 from roaddata.core.polygons import Polygons, one_ring, trace, within_frame
-from roaddata.core.runs import Mask, all_fill, label_runs, masks_of, paint
+from roaddata.core.runs import Mask, all_fill, all_run_lengths, label_runs, masks_of, paint
 from tests.converters.files import SIZE, SQUARE, block, drawn, rle
 
 shapes = array_shapes(min_dims=2, max_dims=2, max_side=14)
@@ -74,6 +74,8 @@ def test_checking_many_masks_at_once_agrees_with_checking_each():
             sound = False
         assert all_fill(masks, (9, 7)) == sound
         verdicts.add(sound)
+        for mask, counts in zip(masks, all_run_lengths(masks), strict=True) if sound else ():
+            assert counts.tolist() == mask.run_lengths().tolist()
     assert verdicts == {True, False}
 
 
