@@ -1,4 +1,4 @@
-"""Generated stand-ins for your own data, so that every walk-through runs without a download.
+"""Generated stand-ins for your own data, so that every walk-through runs as it is written.
 
 python examples/stand_ins.py cityscapes|ships|video|labels PATH [COUNT]
 """
@@ -76,7 +76,7 @@ def video(file: Path, count: int = 120) -> None:
     film = cv2.VideoWriter(str(file), cv2.VideoWriter.fourcc(*"mp4v"), FPS, SIZE_HW[::-1])
     for number in range(count * FPS):
         pixels = road.copy()
-        for label, points in _debris(number):
+        for label, points in _debris(file.stem, number):
             cv2.fillPoly(pixels, [points], DEBRIS[label])
         film.write(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     film.release()
@@ -85,17 +85,18 @@ def video(file: Path, count: int = 120) -> None:
 def labels(stills: Path) -> None:
     """The files that you would save from labelme for the stills of `video`."""
     for photo in sorted(stills.rglob("*.jpg")):
+        sequence, number = sequence_of(photo.name)
         shapes = [
             {"label": label, "points": points.tolist(), "shape_type": "polygon"}
-            for label, points in _debris(sequence_of(photo.name)[1])
+            for label, points in _debris(sequence.removesuffix("_f"), number)
         ]
         size = {"imageHeight": SIZE_HW[0], "imageWidth": SIZE_HW[1]}
         record = {"shapes": shapes, "imagePath": photo.name, "imageData": None} | size
         photo.with_suffix(".json").write_text(json.dumps(record), "utf-8")
 
 
-def _debris(frame_number: int) -> list[tuple[str, np.ndarray]]:
-    rng, found = np.random.default_rng(frame_number // FPS), []
+def _debris(video: str, frame_number: int) -> list[tuple[str, np.ndarray]]:
+    rng, found = np.random.default_rng([frame_number // FPS, *video.encode()]), []
     for x in rng.choice([150, 220, 290, 360], 2, replace=False):
         turns = np.linspace(0, 2 * np.pi, 7)[:-1] + rng.uniform(0, 1)
         ring = np.stack((np.cos(turns), 0.6 * np.sin(turns)), axis=1) * rng.uniform(12, 22, (6, 1))
@@ -106,4 +107,8 @@ def _debris(frame_number: int) -> list[tuple[str, np.ndarray]]:
 
 if __name__ == "__main__":
     makers = {"cityscapes": cityscapes, "ships": ships, "video": video, "labels": labels}
-    makers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))
+    kind, path = sys.argv[1], Path(sys.argv[2])
+    if path.exists() and kind != "labels":
+        print(f"{path} exists, and is used as it is.")
+    else:
+        makers[kind](path, *map(int, sys.argv[3:]))

@@ -43,14 +43,13 @@ def shrinking(command, subject):
     return [*options, "--steps=2", "--seeds=1" if command == "ablate" else "--set=validations=1"]
 
 
-@pytest.mark.parametrize("name", ["joint-attention", "spectra", "ships", "debris", "copy-paste"])
-def test_a_walk_through_ends_in_its_table(run, tmp_path, monkeypatch, name):
+def test_the_walk_throughs_end_in_their_tables_one_after_another(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow(ROOT / "examples" / f"{name}.md", run, monkeypatch)
-    (table,) = tmp_path.glob("tables/*/table.csv")
-    assert len(table.read_text("utf-8-sig").splitlines()) >= 4
-    if name == "debris":
-        assert Video(tmp_path / "found/overlays/road.mp4").count == 24
+    for name in ("joint-attention", "spectra", "ships", "debris", "copy-paste"):
+        follow(ROOT / "examples" / f"{name}.md", run, monkeypatch)
+    tables = [path.read_text("utf-8-sig") for path in tmp_path.glob("tables/*/table.csv")]
+    assert len(tables) == 5 and all(len(table.splitlines()) >= 4 for table in tables)
+    assert Video(tmp_path / "found/debris/overlays/road.mp4").count == 24
 
 
 @pytest.mark.parametrize("data", ["street_folder", "real"])

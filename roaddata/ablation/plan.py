@@ -12,8 +12,7 @@ from roaddata.ablation.table import Row, Table
 from roaddata.core.cluster import on_a_worker
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import RoadDataError
-
-_LENGTHS = ("steps", "epochs", "minutes")
+from roaddata.training.lengths import LENGTHS
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class Request:
         general = {key: value for key, value in self.changes.items() if "." not in key}
         own = {k.partition(".")[2]: v for k, v in self.changes.items() if k.startswith(f"{model}.")}
         shared = {"validations": 0} | self.table.set
-        if general.keys() & _LENGTHS:
-            shared = {key: value for key, value in shared.items() if key not in _LENGTHS}
+        if general.keys() & LENGTHS:
+            shared = {key: value for key, value in shared.items() if key not in LENGTHS}
         return shared | general | own | row.set
 
 
@@ -72,19 +71,17 @@ def make_plan(request: Request, timed: Mapping[str, int]) -> Plan:
         return Plan()
     from roaddata.models import MODELS
     from roaddata.training.loop import seconds_per_step, steps_of
+    from roaddata.training.planning import inherited
     from roaddata.training.settings import resolve
     from roaddata.training.transfer import read_donor
 
     _check(request, MODELS)
     models = {name: request.table.model_of(row) or "" for name, row in rows.items()}
-    changes = {name: request.changes_of(row) for name, row in rows.items()}
-    donor, preset = request.init and read_donor(request.init), request.preset or "standard"
-    if donor and donor.plan and request.preset is None:  # as in `train`
-        preset = donor.plan.preset
-        changes |= {
-            n: donor.plan.settings | changes[n] for n in rows if models[n] == donor.plan.model
-        }
-    for name in rows:
+    donor, changes = read_donor(request.init) if request.init else None, {}
+    for name, row in rows.items():
+        preset, changes[name] = inherited(
+            models[name], request.preset, request.changes_of(row), donor
+        )
         try:
             resolve(models[name], preset, changes[name])
         except RoadDataError as error:
@@ -111,7 +108,7 @@ def make_plan(request: Request, timed: Mapping[str, int]) -> Plan:
     shared = {"batch_size": resolve(model, preset, own)[1].batch_size, "steps": steps}
     runs = {}
     for name in rows:
-        own = shared | {key: value for key, value in changes[name].items() if key not in _LENGTHS}
+        own = shared | {key: value for key, value in changes[name].items() if key not in LENGTHS}
         runs[name] = [run_of(models[name], own | {"seed": seed}) for seed in request.seeds]
     return Plan(runs, preset, steps, lengths, _fingerprint(request.test, request.workers))
 
@@ -121,7 +118,7 @@ def _check(request: Request, models: Mapping[str, Any]) -> None:
         model, dot, setting = key.partition(".")
         if dot and model not in models:
             raise RoadDataError(f"in the setting {key!r}, {model!r} is not a model")
-        if setting in (*_LENGTHS, "seed"):
+        if setting in (*LENGTHS, "seed"):
             raise RoadDataError(f"all rows share their {setting}, so {key!r} cannot be set")
     if "seed" in request.table.set:
         raise RoadDataError("a table does not set the seed; --seed and --seeds do")

@@ -13,8 +13,7 @@ from roaddata.ablation.table import SHARED, Row
 from roaddata.core.errors import RoadDataError
 from roaddata.metrics.figures import TITLES
 from roaddata.metrics.intervals import Sample, compare, per_class_key
-
-VERSION = 1
+from roaddata.report.table import VERSION
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import msgspec
 from roaddata.core.errors import RoadDataError
 from roaddata.core.text import read_toml
 from roaddata.metrics.figures import TITLES
+from roaddata.training.lengths import LENGTHS
 
 _BUILT_IN = Path(__file__).with_name("tables")
-SHARED = ("seed", "steps", "epochs", "minutes")  # no row may have its own
+SHARED = ("seed", *LENGTHS)  # no row may have its own
 
 
 class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

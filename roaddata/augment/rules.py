@@ -109,7 +109,8 @@ def _usual_rules(source: Dataset, target: Dataset) -> Rules:
         return rules
     if not source.classes:
         raise RoadDataError(
-            f"{source.name} has no objects, and no built-in rules fit; give --rules"
+            f"{source.name} has no objects, and no built-in rules fit; "
+            "`roaddata augment copypaste --rules FILE` takes your own"
         )
     # Debris and the like: on the road where the maps show one, else wherever there is room.
     on_road = "road" in map(class_key, target.legend.values())

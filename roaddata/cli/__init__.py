@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from typing import Any
 
 import click
@@ -50,11 +51,16 @@ def cli() -> None:
     """From raw road, debris and ship labels to a trained model and scores you can trust."""
 
 
+def _skip_last_collection() -> None:
+    if "torch" not in sys.modules:  # Triton, which it loads, reports what is left as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Frames are spread over processes, so NumPy's own threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()
     # Imports make a great many objects that all live on: do not search them for garbage.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     cli(prog_name="roaddata", windows_expand_args=False)

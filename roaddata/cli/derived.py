@@ -49,7 +49,7 @@ def copypaste(
 ) -> None:
     """Add a copy of each training frame with objects from other frames pasted in.
 
-    OUT replaces DATA: it has the same format, and val and test are untouched.
+    Use OUT in place of DATA: it has the same format, and val and test are untouched.
 
     Example: roaddata augment copypaste data/coco data/pasted --preview
     """

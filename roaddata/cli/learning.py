@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from roaddata.cli import options
-from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, load_options
+from roaddata.cli.options import AMOUNT, INPUT, OUTPUT, given, load_options
 from roaddata.cli.printing import print_json
 from roaddata.cli.scoring import print_scores
 from roaddata.core.errors import RoadDataError
@@ -17,27 +17,8 @@ from roaddata.core.errors import RoadDataError
 @click.argument("model")
 @click.argument("data", type=INPUT)
 @click.argument("run", type=OUTPUT)
-@click.option(
-    "--preset",
-    type=click.Choice(["standard", "light", "paper"]),
-    help="[default: that of --init, or standard]",
-)
-@click.option("--epochs", type=AMOUNT)
-@click.option("--steps", type=POSITIVE)
-@click.option("--minutes", type=AMOUNT, help="Turned once into a number of steps.")
+@options.recipe(minutes="Turned once into a number of steps.")
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), help="[default: 0]")
-@click.option(
-    "--copypaste",
-    type=click.Choice(["none", "plain", "matched"]),
-    help="Paste objects between frames as they are loaded.  [default: none]",
-)
-@click.option(
-    "--init",
-    metavar="RUN|FILE|NAME",
-    help="Start from a run, or from torchvision's fcos_resnet50_fpn or maskrcnn_resnet50_fpn.",
-)
-@click.option("--config", type=FILE, help="A TOML file of settings.")
-@options.changes
 @options.reading
 @options.device
 @click.option(

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from roaddata.training.lengths import LENGTHS
+
 Decorator = Callable[[Any], Any]
 INPUT = click.Path(exists=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -55,10 +57,9 @@ def changes_of(
     """A --config file's settings under those of --set and those taken out of `options`."""
     from roaddata.core.text import read_toml
 
-    lengths = ("epochs", "steps", "minutes")
-    changes = changes | given({key: options.pop(key) for key in (*lengths, "copypaste")})
+    changes = changes | given({key: options.pop(key) for key in (*LENGTHS, "copypaste")})
     stored = read_toml(config, dict[str, Any]) if config else {}
-    replaced = lengths if changes.keys() & lengths else ()
+    replaced = LENGTHS if changes.keys() & LENGTHS else ()
     return {key: value for key, value in stored.items() if key not in replaced} | changes
 
 
@@ -136,3 +137,30 @@ writing = together(
     cluster,
     as_json,
 )
+
+
+def recipe(minutes: str) -> Decorator:
+    """How to train, with the help for --minutes."""
+    return together(
+        click.option(
+            "--preset",
+            type=click.Choice(["standard", "light", "paper"]),
+            help="[default: that of --init, or standard]",
+        ),
+        click.option("--epochs", type=AMOUNT),
+        click.option("--steps", type=POSITIVE),
+        click.option("--minutes", type=AMOUNT, help=minutes),
+        click.option(
+            "--copypaste",
+            type=click.Choice(["none", "plain", "matched"]),
+            help="Paste objects between frames as they are loaded.  [default: none]",
+        ),
+        click.option(
+            "--init",
+            metavar="RUN|FILE|NAME",
+            help="Start from a run, or from torchvision's fcos_resnet50_fpn or "
+            "maskrcnn_resnet50_fpn.",
+        ),
+        click.option("--config", type=FILE, help="A TOML file of settings."),
+        changes,
+    )

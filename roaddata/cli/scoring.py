@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from roaddata.cli import options
-from roaddata.cli.options import AMOUNT, FILE, INPUT, OUTPUT, POSITIVE, given, load_options
+from roaddata.cli.options import INPUT, OUTPUT, POSITIVE, given, load_options
 from roaddata.cli.printing import print_counts, print_json, print_table
 from roaddata.core.errors import RoadDataError
 
@@ -77,7 +77,12 @@ _scoring = options.together(
         type=click.Choice(["coco", "cityscapes"]),
         help="Whose AP.  [default: coco, but cityscapes for `eval` of its own .txt lists]",
     ),
-    click.option("--max-detections", type=POSITIVE, default=100, help="For each frame and class."),
+    click.option(
+        "--max-detections",
+        type=POSITIVE,
+        default=100,
+        help="Scored in a frame for each class, and predicted by a run in a frame.",
+    ),
 )
 
 
@@ -135,14 +140,7 @@ def _list_tables(ctx: click.Context, option: click.Parameter, asked: bool) -> No
 @click.option("--seeds", type=POSITIVE, default=3, help="Runs of each row.")
 @click.option("--seed", type=click.IntRange(0, 2**30), default=0, help="The first seed.")
 @_scoring
-@click.option("--preset", type=click.Choice(["standard", "light", "paper"]), help="As for train.")
-@click.option("--epochs", type=AMOUNT)
-@click.option("--steps", type=POSITIVE)
-@click.option("--minutes", type=AMOUNT, help="Of one run of the first row; all take its steps.")
-@click.option("--copypaste", type=click.Choice(["none", "plain", "matched"]))
-@click.option("--init", metavar="RUN|FILE|NAME", help="Start every run from these weights.")
-@click.option("--config", type=FILE, help="A TOML file of settings.")
-@options.changes
+@options.recipe(minutes="Of one run of the first row; all take its steps.")
 @options.reading
 @options.device
 @click.option("--workers", type=click.IntRange(min=0), help="Loader processes.")

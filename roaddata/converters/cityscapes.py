@@ -12,7 +12,13 @@ import numpy as np
 from roaddata.converters import cityscapes_polygons
 from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
 from roaddata.converters.names import files_below, split_order
-from roaddata.core.classes import CITYSCAPES, CLASS_SETS, class_key
+from roaddata.core.classes import (
+    CITYSCAPES,
+    CITYSCAPES_IDS,
+    CITYSCAPES_NAMES,
+    CLASS_SETS,
+    class_key,
+)
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import (
@@ -27,9 +33,8 @@ from roaddata.core.runs import Array, masks_of
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.selection import relabel
 
-LEGEND = {label.id: label.name for label in CITYSCAPES}
+LEGEND = CITYSCAPES_NAMES
 THINGS = {label.id: label.name for label in CITYSCAPES if label.hasInstances}
-_IDS = {name: number for number, name in LEGEND.items()}
 _COLOURS = np.array([label.color for label in CITYSCAPES], np.uint8)
 _TRAIN_IDS = np.array([label.trainId for label in CITYSCAPES], np.uint8)
 _LABEL_FILE = re.compile(r"(.+)_((?:gtFine|gtCoarse)_\w+\.(?:png|json))", re.IGNORECASE)
@@ -141,13 +146,13 @@ def label_ids(instance_ids: Array) -> Array:
 def _prepare(dataset: Dataset) -> Dataset:
     """Keep the classes that Cityscapes has an id for."""
     things = {n: class_key(n) for n in dataset.classes if class_key(n) in THINGS.values()}
-    legend = {v: class_key(n) for v, n in dataset.legend.items() if class_key(n) in _IDS}
+    legend = {v: class_key(n) for v, n in dataset.legend.items() if class_key(n) in CITYSCAPES_IDS}
     if not things and not legend:
         raise RoadDataError(
             f"Cityscapes has no id for {', '.join(dataset.classes or dataset.semantic_classes)}; "
             f"choose another format, or --rename to some of: {', '.join(CLASS_SETS['all'])}"
         )
-    lost = [name for name in dataset.semantic_classes if class_key(name) not in _IDS]
+    lost = [name for name in dataset.semantic_classes if class_key(name) not in CITYSCAPES_IDS]
     notes = Counter(f"semantic class {name!r} made void: Cityscapes has no id" for name in lost)
     return replace(
         relabel(dataset, things, legend, cause="has no Cityscapes id"),
@@ -195,7 +200,7 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> None:
 def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
     """The frame's labelIds and instanceIds."""
     if scene.semantic:
-        table = scene.semantic.table(_IDS, default=0)
+        table = scene.semantic.table(CITYSCAPES_IDS, default=0)
         if sink.dataset.classes:
             # Thing pixels outside every object would read back as a crowd.
             table[np.isin(table, list(THINGS))] = 0
@@ -205,10 +210,10 @@ def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
     values, counts, crowds = [], Counter[str](), Counter[str]()
     for instance in scene.objects:
         if instance.crowd:
-            values.append(_IDS[instance.label])
+            values.append(CITYSCAPES_IDS[instance.label])
             crowds[instance.label] += 1
         else:
-            values.append(_IDS[instance.label] * 1000 + counts[instance.label])
+            values.append(CITYSCAPES_IDS[instance.label] * 1000 + counts[instance.label])
             counts[instance.label] += 1
     if crowded := [label for label, count in counts.items() if count > 1000]:
         raise ValueError(f"Cityscapes ids hold 1000 objects of a class, and {crowded[0]} has more")
@@ -217,7 +222,7 @@ def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
     for instance, value in zip(scene.objects, values, strict=True):
         patch, window = instance.mask(scene.size_hw).patch()
         np.copyto(ids[window], value, where=patch)
-        np.copyto(labels[window], _IDS[instance.label], where=patch)
+        np.copyto(labels[window], CITYSCAPES_IDS[instance.label], where=patch)
     return labels, ids
 
 

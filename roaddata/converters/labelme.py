@@ -51,7 +51,8 @@ class _Names(msgspec.Struct, rename="camel", gc=False):
     def before_groups(self) -> bool:
         """Whether labelme 3 or earlier wrote it. X-AnyLabeling's versions are as low."""
         grouped = any(shape.group_id is not msgspec.UNSET for shape in self.shapes or ())
-        return self.release < (4,) and (self.line_color is not None or not grouped)
+        old = self.line_color is not None or (bool(self.release) and not grouped)
+        return self.release < (4,) and old
 
 
 class _File(msgspec.Struct, rename="camel", gc=False):

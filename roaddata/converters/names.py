@@ -17,6 +17,8 @@ _SPLITS = {
     "valid": "val",
     "minival": "val",
     "val": "val",
+    "eval": "val",
+    "holdout": "test",
     "testing": "test",
     "test": "test",
 }

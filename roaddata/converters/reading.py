@@ -1,6 +1,7 @@
 """`load`: any path to a `Dataset`."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -72,10 +73,10 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Dataset:
         raise RoadDataError(f"{path} does not exist")
     if format is not None and format not in FORMATS:
         raise RoadDataError(f"unknown format {format!r}; the formats are {', '.join(FORMATS)}")
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - without "..", yet with its links
     format = format or recognise(path)
     if format is None:
         raise RoadDataError(f"{path} is in none of the layouts we read: {', '.join(FORMATS)}")
-    path = Path(os.path.abspath(path))  # noqa: PTH100 - without "..", yet with its links
     # The path may be a file or folder inside one of our outputs.
     records = [read_record(folder, _Record) for folder in (path, *path.parents[:2])]
     record = next(filter(None, records), {})
@@ -89,12 +90,14 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Dataset:
         raise RoadDataError(f"{path} holds no {format} labels{hint}")
     # Readers leave the split empty where the source names none.
     frames = [frame if frame.split else replace(frame, split="train") for frame in dataset.frames]
+    loose = sum(not frame.split for frame in dataset.frames) * any(dataset.splits)
     if origins := own.get("photos"):
         frames = [replace(frame, **origins.get(own_stem(frame), {})) for frame in frames]
     return replace(
         dataset,
         frames=frames,
         format=format,
+        notes=dataset.notes + Counter({"frames in no split, taken as train": loose}),
         sources=dataset.sources or (path,),
         unsplit=set(dataset.splits) <= ({"", "train"} if record.get("unsplit") else {""}),
         augmented=bool(record.get("augmented")),

@@ -93,7 +93,9 @@ def ships(
     unknown = sum(frame.licence == _NOT_STATED for frame in merged.frames)
     notes["photos whose licence is not stated; see --licence"] = unknown
 
-    loose = Dataset([replace(f, split="train") for f in merged.frames if not f.split], ("ship",))
+    unsplit = [replace(frame, split="train") for frame in merged.frames if not frame.split]
+    pasted = tuple(path for p in parts if p.augmented and p.unsplit for path in p.sources)
+    loose = Dataset(unsplit, ("ship",), sources=pasted, augmented=bool(pasted))
     if len(loose) > 1 and val:
         loose = split(loose, val=val, seed=seed, workers=workers)
     return replace(

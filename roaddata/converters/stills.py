@@ -12,6 +12,7 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.names import safe_name
 from roaddata.core.output import seal, staged
 from roaddata.core.parallel import progress
+from roaddata.core.sequences import frame_name
 from roaddata.core.text import legible
 from roaddata.core.video import Video
 
@@ -58,8 +59,7 @@ def extract_frames(
                     summary.unchanged += 1
                     continue
                 last = view
-            # `split` and the scores' intervals read the video and the position from this name.
-            name = safe_name(f"{source.path.stem}_f{number:06}.jpg").replace("/", "_")
+            name = safe_name(frame_name(source.path.stem, number)).replace("/", "_")
             Image.fromarray(pixels).save(root / name, quality=95)
             summary.seconds[name] = round(number / source.fps, 3)
         summary.frames = len(summary.seconds)

@@ -127,7 +127,6 @@ def read(path: Path, options: ReadOptions) -> Dataset:
             notes["photos left out, as they have no labels and are in no list"] += bool(own)
             continue
         split, name = (splits[stem], stem) if stem in splits else split_off(stem)
-        notes["frames in no list, taken as train"] += bool(splits) and not split
         name += own[_PHOTO].suffix if _PHOTO in own else ".jpg"
         licence = _FLICKR if stem in xml and xml[stem].from_flickr else None
         scene = partial(_scene, context, own, xml.get(stem))

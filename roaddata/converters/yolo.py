@@ -79,11 +79,10 @@ def _read_settings(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
 def read(path: Path, options: ReadOptions) -> Dataset:
     file, root = _settings_file(path), path if path.is_dir() else path.parent
     settings: dict[str, Any] = {}
+    lists = (legends.find_list(root / own, legends.NAME_LISTS) for own in ("", "labels", "images"))
     if file:
         settings, names = _read_settings(file)
-    elif file := legends.find_list(root, legends.NAME_LISTS) or legends.find_list(
-        root / "labels", legends.NAME_LISTS
-    ):
+    elif file := next(filter(None, lists), None):
         names = dict(enumerate(filter(None, read_lines(file))))
     elif recognise(path):
         raise RoadDataError(f"{path} has no data.yaml or classes.txt to name its classes")
@@ -99,7 +98,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         repeated = photos.setdefault(photo, (split, name))[0] != split
         notes[f"photos that are listed again as {split}, and kept in their first split"] += repeated
     # Extensions may be in any case, so the label folders are listed and not probed.
-    folders = {_label_path(photo).parent for photo in photos}
+    folders = {own.parent for photo in photos for own in (_label_path(photo), photo)}
     labels = {
         text.with_suffix(""): text
         for folder in folders
@@ -107,7 +106,10 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         for text in folder.iterdir()
         if text.suffix.lower() == ".txt" and text.name[0] != "."
     }
-    own = {photo: labels.get(_label_path(photo).with_suffix("")) for photo in photos}
+    own = {
+        photo: labels.get(_label_path(photo).with_suffix("")) or labels.get(photo.with_suffix(""))
+        for photo in photos
+    }
     labelled = {photos[photo][0] for photo in photos if own[photo]}
     frames = [
         Frame(

@@ -8,6 +8,8 @@ from functools import lru_cache
 from cityscapesscripts.helpers.labels import labels as _labels
 
 CITYSCAPES = [label for label in _labels if label.id >= 0]
+CITYSCAPES_NAMES = {label.id: label.name for label in CITYSCAPES}
+CITYSCAPES_IDS = {label.name: label.id for label in CITYSCAPES}
 CLASS_SETS = {
     "five": ("person", "rider", "car", "truck", "bus"),
     "things": tuple(c.name for c in CITYSCAPES if c.hasInstances and not c.ignoreInEval),

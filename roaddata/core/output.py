@@ -28,6 +28,8 @@ def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
             raise RoadDataError(f"{out} is inside the input {source}; choose another output")
     if out.exists() and not out.is_dir():
         raise RoadDataError(f"{out} is a file; the output must be a folder")
+    if out.is_mount():  # it cannot be renamed
+        raise RoadDataError(f"{out} is a mount point; choose a folder in it, such as {out / 'a'}")
     with locked(out) as scratch:
         require_shared(scratch)
         yield scratch

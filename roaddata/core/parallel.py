@@ -90,6 +90,7 @@ def _results[T, R](
 def _pooled[T, R](
     function: Callable[[T], R], items: Sequence[T], batches: Sequence[range], workers: int
 ) -> Iterator[R | BadFile]:
+    workers = min(workers, 61) if sys.platform == "win32" else workers  # the most that it allows
     pool = ProcessPoolExecutor(workers, process_context(), _start_worker, (function, items))
     in_flight: deque[Future[list[Any]]] = deque()
     try:

@@ -11,6 +11,11 @@ _CAMERA_STILL = re.compile(r"(^|/)(img|image|pic|photo|dsc[fn]?|coco_[a-z]+\d+)[
 _SAYS_FRAME = re.compile(r"(frames?[-_ /]?|[-_]f)$", re.I)
 
 
+def frame_name(video: str, number: int) -> str:
+    """A still's name, from which `split` and the scores' intervals read its video and position."""
+    return f"{video}_f{number:06}.jpg"
+
+
 def numbered(name: str) -> tuple[str, int] | None:
     """What comes before the number that a file name ends in, and that number."""
     found = _NUMBERED.fullmatch(_ENDINGS.sub("", name, count=1))

@@ -10,11 +10,10 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roaddata.core.classes import CITYSCAPES
+from roaddata.core.classes import CITYSCAPES_IDS
 from roaddata.core.runs import Array, Size
 
 Point = tuple[float, float, float]
-_IDS = {label.name: label.id for label in CITYSCAPES}
 _CAMERA_HEIGHT = 1.7
 _SUBPIXEL_BITS = 4
 
@@ -23,7 +22,7 @@ class Canvas:
     def __init__(self, size_hw: Size, rng: np.random.Generator) -> None:
         self.rng, self.size_hw = rng, size_hw
         self.pixels = np.zeros((*size_hw, 3), np.uint8)
-        self.ids = np.full(size_hw, _IDS["sky"], np.uint16)
+        self.ids = np.full(size_hw, CITYSCAPES_IDS["sky"], np.uint16)
         self.focal = 1.45 * size_hw[0]
         self.vanishing = np.array(size_hw[::-1]) * (
             rng.uniform(0.44, 0.56),
@@ -32,12 +31,12 @@ class Canvas:
         self._counts = Counter[str]()
 
     def stuff(self, name: str) -> int:
-        return _IDS[name]
+        return CITYSCAPES_IDS[name]
 
     def thing(self, name: str) -> int:
         """The id of a new object."""
         self._counts[name] += 1
-        return _IDS[name] * 1000 + self._counts[name] - 1
+        return CITYSCAPES_IDS[name] * 1000 + self._counts[name] - 1
 
     def colour(self, base: ArrayLike, spread: float = 12) -> Array:
         return np.clip(

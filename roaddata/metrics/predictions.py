@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from roaddata.core.classes import CITYSCAPES, CLASS_SETS
+from roaddata.core.classes import CITYSCAPES_NAMES, CLASS_SETS
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import (
@@ -35,7 +35,6 @@ from roaddata.metrics.pairing import (
 from roaddata.metrics.tally import Guess
 
 Values = Literal["stored", "index"]
-_LABEL_IDS = {label.id: label.name for label in CITYSCAPES}
 
 
 def paired_files(folder: Path, suffix: str, dataset: Dataset) -> dict[int, list[Path]]:
@@ -93,7 +92,7 @@ def _mask_list(folder: Path, classes: Sequence[str], path: Path, size_hw: Size) 
                 raise ValueError(f"{fields[0]} is outside {folder}")
             if not math.isfinite(score := float(fields[2])):
                 raise ValueError(f"the score is {score}")
-            if (label := _LABEL_IDS.get(float(fields[1]))) is None:
+            if (label := CITYSCAPES_NAMES.get(float(fields[1]))) is None:
                 raise ValueError(f"{fields[1]} is not a Cityscapes label id")
         if label in classes:
             objects[file] = Instance.of(label, _mask_image(file, size_hw), score=score)

@@ -40,8 +40,7 @@ class _Counted:
 def dataset_page(dataset: Dataset, workers: int | None = None) -> str:
     findings = check(dataset, workers=workers).findings
     dataset = usual_classes(dataset, "all")
-    numbers = {name: i for i, name in enumerate(dataset.classes)}
-    count = partial(_count, numbers, dataset.semantic_classes)
+    count = partial(_count, dataset.numbers, dataset.semantic_classes)
     counted, faults = dataset.survey(count, workers=workers, title="counting")
     if not counted:
         raise BadFiles(faults)
@@ -120,7 +119,7 @@ def _sizes(classes: Sequence[str], objects: Array) -> dict[str, Any]:
     sides, rows = np.sqrt(objects[:, 1].clip(1)), []
     for number, name in enumerate(classes):
         if len(own := sides[objects[:, 0] == number]):
-            kinds = np.bincount(np.digitize(own, _COCO_SIDES), minlength=3)
+            kinds = np.bincount(np.digitize(own, _COCO_SIDES, right=True), minlength=3)
             rows.append([name, *kinds.tolist(), round(np.median(own))])
     chart = log_histogram("All objects", sides, _COCO_SIDES, "size in pixels")
     return {"chart": chart, "header": ["class", "small", "medium", "large", "median"], "rows": rows}

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from roaddata.training.predictor import Predictor
     from roaddata.training.team import Team
 
+_CROWDED = "frames with more objects than the {} that a run predicts; see --max-detections"
+
 
 def evaluate(
     predictions: str | PathLike[str],
@@ -64,7 +66,7 @@ def evaluate(
 def scored_split(data: Data, split: str | None) -> Dataset:
     dataset = load(data)
     # One annotation file that is named as the truth is the truth, whatever its split is called.
-    one_file = any(source.is_file() for source in dataset.sources[:1])
+    one_file = len(dataset.splits) == 1 and any(source.is_file() for source in dataset.sources[:1])
     return dataset.split(split or (dataset.splits[0] if one_file else "val"))
 
 
@@ -159,7 +161,7 @@ def tally_model(
     found = Predictions(classes, semantic, *kinds)
     dataset, task, notes = _task(found, _by_id(dataset), protocol, predictor.max_detections)
     frames = team.share(dataset.frames) if team else dataset.frames
-    faults: list[BadFile] = []
+    faults, limit = list[BadFile](), predictor.max_detections
     waiting: deque[tuple[str, Scene]] = deque()  # the truth of the frames in the current batch
 
     def photos() -> Iterator[Photo]:
@@ -178,8 +180,12 @@ def tally_model(
     def tallies() -> Iterator[Tally | BadFile]:
         for scene in predictor.stream(photos()):
             results = results_of(scene.objects, scene.size_hw, classes)
-            guess = Guess(results, scene.semantic, scene.panoptic)
-            yield task.tally(*waiting.popleft(), guess)
+            name, truth = waiting.popleft()
+            crowded = sum(o.label in task.instance for o in truth.objects) > limit
+            notes = Counter([_CROWDED.format(limit)] * crowded)
+            yield task.tally(
+                name, truth, Guess(results, scene.semantic, scene.panoptic, notes=notes)
+            )
         yield from faults
 
     outcomes = chain(*team.gathered(list(tallies()))) if team and team.size > 1 else tallies()

@@ -4,8 +4,8 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -63,7 +63,7 @@ def train(
     frames. Returns the run's summary, with the scores of its last step on `val`.
     """
     began, run = time.monotonic(), Path(run).resolve()
-    with assembled(device) as (team, chosen), ExitStack() as held:
+    with assembled(device) as (team, chosen), _shortages_named(), ExitStack() as held:
         readers = workers or team.cores
         setup = Setup.of(model, data, preset, init, changes, readers)
         plan, recipe, dataset = setup.plan, setup.plan.recipe, setup.dataset
@@ -97,15 +97,24 @@ def train(
                 plan = msgspec.structs.replace(plan, steps=job.steps_within(recipe.minutes, began))
             at = Checkpoint(plan, 0, time.monotonic() - began)
             team.led(lambda: run_folder.start(run, scratch, at, job.learner.state()))
-        try:
-            at = job.fit(at)
-        except RuntimeError as error:
-            if "DataLoader worker (pid" not in str(error):  # raised wherever this process is
-                raise
-            raise RoadDataError(
-                "a loader process died; if memory ran out, lower --workers, and run this again"
-            ) from error
-        return job.finish(at, dataset, afresh and {"from": str(init), **afresh})
+        return job.finish(job.fit(at), dataset, afresh and {"from": str(init), **afresh})
+
+
+@contextmanager
+def _shortages_named() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RoadDataError(
+            "the device ran out of memory; try --set accumulate=2, or a smaller batch_size, "
+            "with --overwrite"
+        ) from error
+    except RuntimeError as error:
+        if "DataLoader worker (pid" not in str(error):  # raised wherever this process is
+            raise
+        raise RoadDataError(
+            "a loader process died; if memory ran out, lower --workers, and run this again"
+        ) from error
 
 
 def steps_of(
@@ -215,13 +224,19 @@ class _Job:
         for name, tensor in state.items():
             if not tensor.isfinite().all():
                 raise self._diverged(f"{name} is not finite after step {at.step}", saved.step)
-        checkpoint.save(self.run / STATE, at, state)
+        try:
+            checkpoint.save(self.run / STATE, at, state)
+        except PermissionError:  # on Windows, while another program reads the last one
+            if sys.platform != "win32":
+                raise
+            return saved
         return at
 
     def _diverged(self, cause: str, saved: int) -> RoadDataError:
         return RoadDataError(
             f"training stopped: {cause}. {self.run / STATE} keeps the last good state, from step "
-            f"{saved}. Try a lower --set learning_rate, or --set precision=float32."
+            f"{saved}. In a new folder, with --init {self.run} to start from it, try a lower "
+            "--set learning_rate, or --set precision=float32."
         )
 
     def validate(self, at: Checkpoint, *, quick: bool = False) -> Scores | None:

@@ -50,10 +50,7 @@ class Setup:
         workers: int | None = None,
     ) -> Self:
         donor = None if init is None else read_donor(Path(init))
-        if donor and donor.plan and preset is None:  # fine-tuning keeps the run's network
-            preset = donor.plan.preset
-            changes = {**(donor.plan.settings if donor.plan.model == model else {}), **changes}
-        preset = preset or "standard"
+        preset, changes = inherited(model, preset, changes, donor)
         settings, recipe = resolve(model, preset, changes)
         needs = model_settings(model, settings).needs
         dataset = usual_classes(load(data), "all" if needs.semantic else "five")
@@ -104,6 +101,16 @@ class Setup:
         targets = TargetMaker(plan.model_settings.needs, plan.classes, plan.semantic_classes)
         scenes = Scenes(self.frames, cache / team.neighbours, workers)
         return Batches(self.frames, recipe, targets, paste, team, scenes)
+
+
+def inherited(
+    model: str, preset: str | None, changes: Mapping[str, Any], donor: Donor | None
+) -> tuple[str, dict[str, Any]]:
+    """The preset and the changes. Unless one is named, fine-tuning keeps the run's network."""
+    if preset is None and donor and donor.plan:
+        settings = donor.plan.settings if donor.plan.model == model else {}
+        return donor.plan.preset, {**settings, **changes}
+    return preset or "standard", dict(changes)
 
 
 def loader_workers(device: torch.device, cores: int) -> int:

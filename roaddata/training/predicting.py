@@ -25,6 +25,7 @@ from roaddata.core.output import RECORD, seal, staged
 from roaddata.core.parallel import parallel_map, progress, spread
 from roaddata.core.runs import Array
 from roaddata.core.scene import Scene
+from roaddata.core.sequences import frame_name
 from roaddata.core.video import VIDEO_SUFFIXES, Video
 from roaddata.report.overlay import overlay
 from roaddata.training import checkpoint
@@ -61,6 +62,8 @@ def predict(
     with staged(Path(out), (source, run), overwrite=overwrite) as root:
         job = _Job(run.absolute(), options, root, to, threshold, overlays)
         plan, faults = checkpoint.load(checkpoint.weights_of(run))[0].plan, list[BadFile]()
+        if to:  # refuses classes that the format cannot hold, before the slow part
+            TARGETS[to].prepare(job.labels([], plan))
         for folder in [job.spool] * bool(to) + [root / "overlays"] * overlays:
             folder.mkdir()
         if source.suffix.lower() in VIDEO_SUFFIXES and source.is_file():
@@ -165,7 +168,7 @@ class _Job:
             film = cv2.VideoWriter(str(path), codec, round(video.fps, 2), video.size_hw[::-1])
         try:
             for scene in progress(self.predictor.stream(video), video.count, "predicting"):
-                name = f"{video.path.stem}_{count:06}.jpg"
+                name = frame_name(video.path.stem, count)
                 if self.to:
                     (self.spool / name).write_bytes(_jpeg(scene.pixels))
                 yield self._keep(count, name, self.spool / name, scene)
@@ -197,14 +200,17 @@ class _Job:
             base.write_bytes(pickle.dumps(kept))
         return _Kept(Frame(name, "train", partial(_unspool, base)), [o.label for o in sure])
 
-    def write_labels(self, frames: Sequence[Frame], plan: Plan) -> dict[str, Any]:
+    def labels(self, frames: Sequence[Frame], plan: Plan) -> Dataset:
         legend = dict(enumerate(plan.semantic_classes))
         dataset = Dataset(frames, plan.classes, plan.semantic_classes, legend)
         if self.to == "labelme":
             classes = tuple(dict.fromkeys((*plan.classes, *plan.semantic_classes)))
             dataset = Dataset(frames, classes).then(partial(editable, things=plan.classes))
+        return replace(dataset, format="predictions", unsplit=True)
+
+    def write_labels(self, frames: Sequence[Frame], plan: Plan) -> dict[str, Any]:
         labels = self.spool / "labels"
-        summary = save(replace(dataset, format="predictions", unsplit=True), labels, self.to)
+        summary = save(self.labels(frames, plan), labels, self.to)
         for path in labels.iterdir():
             if path.name != RECORD:
                 path.rename(self.root / path.name)

@@ -23,7 +23,7 @@ def earlier_state(
     own = {STATE, WEIGHTS, METRICS, EXAMPLES, PAGE}
     unfinished = path and all(p.name in own or p.suffix == ".partial" for p in run.iterdir())
     if overwrite or path is None:
-        if not unfinished:
+        if not (unfinished and path and checkpoint.is_ours(path)):
             check_replaceable(run, overwrite)
         return None
     earlier, tensors = checkpoint.load(path)

@@ -12,12 +12,12 @@ from roaddata.core.errors import RoadDataError
 from roaddata.core.runs import Size
 from roaddata.models import MODELS
 from roaddata.models.contract import ModelSettings, Positive, Share
+from roaddata.training.lengths import LENGTHS
 
 Amount = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(ge=32, le=8192)]
 PRESETS = ("standard", "light", "paper")
-_LENGTHS = ("epochs", "steps", "minutes")
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -76,10 +76,10 @@ def resolve(model: str, preset: str, changes: Mapping[str, Any]) -> tuple[dict[s
         raise RoadDataError(f"unknown model {model!r}; the models are {', '.join(MODELS)}")
     kind, switches = MODELS[model]
     values = {**switches, **_preset(model, preset)}
-    lengths = [key for key in _LENGTHS if key in changes]
+    lengths = [key for key in LENGTHS if key in changes]
     if len(lengths) > 1:
         raise RoadDataError(f"give one length of training, not {' and '.join(lengths)}")
-    for key in (*_LENGTHS, "least_steps", "most_steps") if lengths else ():
+    for key in (*LENGTHS, "least_steps", "most_steps") if lengths else ():
         values.pop(key, None)
     if "batch_size" in changes and values.get("optimiser") == "sgd":
         values["learning_rate"] *= _checked(changes, Recipe).batch_size / values["batch_size"]

@@ -96,7 +96,8 @@ def assembled(device: str | None) -> Iterator[tuple[Team, torch.device]]:
         if not (isinstance(error, dist.DistError) or "gloo" in str(error)):
             raise
         raise RoadDataError(
-            "another process of this run has stopped; the same command resumes the run"
+            "another process of this run has stopped or cannot be reached; the same command "
+            f"resumes the run. The cause: {' '.join(str(error).split())[:400]}"
         ) from error
     if not joined:  # not after an error, when this could wait for the others
         dist.destroy_process_group()

@@ -317,3 +317,16 @@ def test_labelme_s_own_loader_opens_what_we_write(run, street_coco, tmp_path):
     scenes = roaddata.load(street_coco).split("train")
     assert found[:8] == [[[o.label, o.area] for o in scene.objects] for scene in scenes]
     assert [label for label, _ in found[-1]] == ["__ignore__", "石头", "stone"]
+
+
+def test_numbers_in_the_labels_of_a_script_are_part_of_the_class(tmp_path):
+    shapes = [{"label": name, "points": shape()["points"]} for name in ("speed-30", "speed-50")]
+    assert roaddata.load(labelme(tmp_path, shapes, version=...)).classes == ("speed-30", "speed-50")
+
+
+def test_folders_of_no_split_are_counted(tmp_path):
+    for name in ("train/a", "holdout/b", "spare/c"):
+        labelme(tmp_path, [shape()], name)
+    dataset = roaddata.load(tmp_path)
+    assert dataset.splits == ("train", "test")
+    assert dataset.notes == {"frames in no split, taken as train": 1}

@@ -1,5 +1,7 @@
 """`merge` and `convert ships`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -194,3 +196,10 @@ def test_the_real_ship_set(real, run, tmp_path):
     assert all(
         f.licence != "not stated" for name, f in frames.items() if not name.startswith("ssdd")
     )
+
+
+def test_ships_never_splits_an_augmented_set(tmp_path):
+    for i in range(5):
+        labelme(tmp_path, [shape("boat")], f"{i}x", picture(i))
+    with pytest.raises(roaddata.RoadDataError, match="is augmented"):
+        roaddata.ships([replace(roaddata.load(tmp_path), augmented=True)])

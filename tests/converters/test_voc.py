@@ -115,7 +115,7 @@ def test_lists_give_the_splits_in_the_official_folder(tmp_path):
         "b.jpg": "val",
         "c.jpg": "train",
     }
-    assert dataset.notes == {"frames in no list, taken as train": 1}
+    assert dataset.notes == {"frames in no split, taken as train": 1}
 
 
 def test_xml_beside_the_photos_as_labelimg_saves_it(tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import yaml
 
 import roaddata
+from roaddata.training.evaluation import scored_split
 from tests.converters.files import (
     annotation,
     block,
@@ -170,3 +171,22 @@ def test_a_polygon_keeps_its_vertices_and_its_pixels(tmp_path):
     rows = np.loadtxt(tmp_path / "out/labels/train/1.txt")[:, 1:].reshape(rings.shape) * (64, 48)
     assert np.abs(rows - rings).max() < 1e-3
     assert all((drawn(row) == drawn(ring)).all() for row, ring in zip(rows, rings, strict=True))
+
+
+def test_labels_beside_their_photos_in_a_folder_called_images(tmp_path):
+    put(tmp_path / "images/a.jpg", picture())
+    put(tmp_path / "images/a.txt", "1 0.5 0.5 0.25 0.5")
+    put(tmp_path / "images/classes.txt", "stone\nbox")
+    for folder in (tmp_path, tmp_path / "images"):
+        (found,) = roaddata.load(folder)[0].objects
+        assert (found.label, found.box_xywh) == ("box", (24, 12, 16, 24))
+
+
+def test_the_working_folder_is_recognised(tmp_path, monkeypatch):
+    monkeypatch.chdir(yolo(tmp_path, "0 0.5 0.5 0.25 0.5"))
+    assert roaddata.load(".").format == "yolo"
+
+
+def test_the_settings_file_is_scored_on_val(tmp_path):
+    put(yolo(tmp_path, "0 0.5 0.5 0.25 0.5") / "images/val/b.jpg", picture(1))
+    assert scored_split(tmp_path / "data.yaml", None).splits == ("val",)

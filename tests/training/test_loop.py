@@ -230,3 +230,10 @@ def test_data_without_the_labels_that_a_model_needs_is_refused(run, street_folde
         data = roaddata.load(street_folder, classes="road,sky" if target == "masks" else None)
         roaddata.save(data, tmp_path / target, target)
         assert cause in run.error("train", model, tmp_path / target, tmp_path / "run")
+
+
+def test_somebody_elses_weights_are_never_overwritten(street_folder, tmp_path):
+    safetensors.torch.save_file({"a": torch.ones(1)}, tmp_path / "weights.safetensors")
+    with pytest.raises(RoadDataError, match="did not write"):
+        train("dualpath", street_folder, tmp_path, steps=1, overwrite=True)
+    assert list(weights(tmp_path)) == ["a"]

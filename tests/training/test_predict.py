@@ -200,3 +200,16 @@ def test_a_broken_or_newer_checkpoint_is_named(run, trained, photos, tmp_path):
         assert cause in run.error(
             "predict", tmp_path / "weights.safetensors", photos, tmp_path / "out"
         )
+
+
+def test_a_format_that_cannot_hold_the_classes_is_refused_first(
+    run, trained, photos, tmp_path, monkeypatch
+):
+    folder = trained("dualpath")
+    monkeypatch.delattr(Predictor, "stream")
+    assert "only semantic maps" in run.error("predict", folder, photos, tmp_path / "a", "--to=yolo")
+
+
+def test_a_run_says_when_frames_have_more_objects_than_it_predicts(trained, street_folder):
+    scores = roaddata.evaluate(trained("soloa"), street_folder, max_detections=1)
+    assert any("than the 1 that a run predicts" in note for note in scores["notes"])
