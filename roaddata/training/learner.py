@@ -46,7 +46,7 @@ class Learner:
         self._take_up(recipe.optimiser)
 
     def _take_up(self, kind: str) -> None:
-        self.kind, self.optimisers = kind, optimisers_of(kind, self.model, self.recipe, self.dtype)
+        self.kind, self.optimisers = kind, optimisers_of(kind, self.model, self.recipe)
         self._owners = {p: o for o in self.optimisers for g in o.param_groups for p in g["params"]}
 
     def _follow_schedule(self, step: int, steps: int) -> None:

@@ -27,7 +27,7 @@ def schedule(recipe: Recipe, step: int, steps: int) -> tuple[str, float]:
     return recipe.optimiser, rate * 0.1 ** sum(step >= share * steps for share in recipe.drops_at)
 
 
-def optimisers_of(kind: str, model: Model, recipe: Recipe, dtype: torch.dtype) -> list[Optimizer]:
+def optimisers_of(kind: str, model: Model, recipe: Recipe) -> list[Optimizer]:
     """Each of their groups has a `share` of the rate.
 
     "muon" leaves pretrained, thin and depthwise layers to AdamW.
@@ -50,7 +50,7 @@ def optimisers_of(kind: str, model: Model, recipe: Recipe, dtype: torch.dtype) -
     if kind == "sgd":
         return [torch.optim.SGD(groups, momentum=0.9, fused=True)]
     adam = (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, fused=True)
-    return [adam, Muon(by_shape.values(), recipe.weight_decay, dtype)] if by_shape else [adam]
+    return [adam, Muon(by_shape.values(), recipe.weight_decay)] if by_shape else [adam]
 
 
 class Muon(Optimizer):
@@ -60,10 +60,10 @@ class Muon(Optimizer):
     PyTorch's own takes no convolution, and computes in bfloat16 also where that is emulated.
     """
 
-    def __init__(self, alike: Iterable[list[Tensor]], decay: float, dtype: torch.dtype) -> None:
+    def __init__(self, alike: Iterable[list[Tensor]], decay: float) -> None:
         """The weights in each of the lists have one shape."""
         super().__init__([{"params": own} for own in alike], {"share": 1.0})
-        self.decay, self.dtype = decay, dtype if dtype == torch.bfloat16 else torch.float32
+        self.decay = decay
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -73,10 +73,10 @@ class Muon(Optimizer):
             torch._foreach_lerp_(momenta, grads, 0.05)
             # Channels last, as the weights lie in memory.
             ahead = [own.movedim(1, -1) for own in torch._foreach_lerp(grads, momenta, 0.95)]
-            updates = torch.stack(ahead).to(self.dtype)
+            updates = torch.stack(ahead)
             matrices = orthogonalised(updates.flatten(2))
             size = 0.2 * max(matrices.shape[1:]) ** 0.5
-            steps = matrices.reshape(updates.shape).float().movedim(-1, 2).unbind()
+            steps = matrices.reshape(updates.shape).movedim(-1, 2).unbind()
             torch._foreach_mul_(weights, 1 - rate * self.decay)
             torch._foreach_sub_(weights, steps, alpha=rate * size)
 
@@ -87,13 +87,19 @@ class Muon(Optimizer):
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """(B, M, N) with every singular value brought near to 1, by five Newton-Schulz steps."""
+    """(B, M, N) with every singular value brought near to 1, by five Newton-Schulz steps.
+
+    Each step multiplies by a polynomial of the (M, M) Gram matrix, so the steps are taken on that,
+    which is much smaller, and their product is applied once. This needs float32.
+    """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(
-            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
-        )
-    return x
+    gram, product = matrices @ matrices.mT, None
+    squares = gram.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-14)[:, None, None]
+    gram /= squares
+    for left in reversed(range(5)):
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+        product = factor if product is None else factor @ product
+        gram = factor @ gram @ factor if left else gram
+    return (squares.rsqrt() * product) @ matrices

@@ -12,7 +12,7 @@ def test_muon_steps_as_pytorchs_does_on_the_flattened_weights(shape):
     starts = [torch.randn(shape) for _ in range(2)]
     ours = [start.clone() for start in starts]
     theirs = [start.flatten(1).clone() for start in starts]
-    muon = Muon([ours], 0.05, torch.float32)
+    muon = Muon([ours], 0.05)
     muon.param_groups[0]["lr"] = 0.01
     reference = torch.optim.Muon(theirs, 0.01, 0.05, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
@@ -30,7 +30,7 @@ def test_every_weight_has_one_optimiser_and_depthwise_ones_are_not_muons():
     model = tiny_model("dualpath", width=16)
     adam, muon = (
         [p for group in optimiser.param_groups for p in group["params"]]
-        for optimiser in optimisers_of("muon", model, Recipe(), torch.float32)
+        for optimiser in optimisers_of("muon", model, Recipe())
     )
     assert sorted(map(id, adam + muon)) == sorted(map(id, model.parameters()))
     assert all(p.shape[1] > 1 for p in muon)
