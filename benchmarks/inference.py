@@ -39,9 +39,11 @@ class Eager(Predictor):
     def stream(self, photos):
         for photo in map(as_photo, photos):
             height, width = size_hw = photo.header.size_hw
-            images = stack_photos([photo.pixels], padded_size(size_hw)).to(self.device)
-            logits = self.plain(images.contiguous(), [size_hw])[0]
-            full = F.interpolate(logits, images.shape[2:], mode="bilinear")[0, :, :height, :width]
+            scaled = self._prepared(photo)[1]
+            images = stack_photos([scaled], padded_size(scaled.shape)).to(self.device)
+            logits = self.plain(images.contiguous(), [scaled.shape[:2]])[0]
+            extent = np.rint(np.divide(size_hw, scaled.shape[:2]) * images.shape[2:]).astype(int)
+            full = F.interpolate(logits, extent.tolist(), mode="bilinear")[0, :, :height, :width]
             values = full.argmax(0).byte().cpu().numpy()
             yield Predicted(size_hw, semantic=LabelMap.from_array(values, self._legend))
 
@@ -76,7 +78,8 @@ def frames_per_second(run, photos):
         def timed(predictor, sized=sized):
             return lambda: call(lambda: [s.semantic.values for s in predictor.stream(sized)])
 
-        rivals = {"Predictor": at_size(Predictor(run), height, width), "eager float32": Eager(run)}
+        kinds = {"Predictor": Predictor, "eager float32": Eager}
+        rivals = {name: at_size(kind(run), height, width) for name, kind in kinds.items()}
         compare(
             f"{len(sized)} frames of {width}x{height}", {k: timed(v) for k, v in rivals.items()}
         )

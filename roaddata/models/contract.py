@@ -161,6 +161,9 @@ class Model(nn.Module):
         """A result with at most `limit` objects for each of the (B, 3, H, W) uint8 images."""
         raise NotImplementedError
 
+    def spare(self, least_score: float) -> None:
+        """Allow `predict` to leave out objects that score less, where that saves time."""
+
     def for_inference(self) -> Self:
         """A model that gives the same results faster, and can no longer be trained."""
         return self.eval()

@@ -6,6 +6,7 @@ Shapes: K classes; G grid cells over all levels, row by row; E mask-feature chan
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import msgspec
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -190,6 +191,11 @@ class Solo(PyramidModel):
             Prediction(self.decode(logits[i], kernels[i], features[i], limit))
             for i in range(len(sizes_hw))
         ]
+
+    def spare(self, least_score: float) -> None:
+        # A score only falls from its class's, and only a better mask can lower it.
+        least = max(least_score, self.settings.score_threshold)
+        self.settings = msgspec.structs.replace(self.settings, score_threshold=least)
 
     def decode(self, logits: Tensor, kernels: Tensor, features: Tensor, limit: int) -> Objects:
         """One frame's outputs to its objects."""

@@ -37,6 +37,7 @@ class Predictor:
     """`Predictor(run)(photo)`, where a photo is a path or an (H, W, 3) uint8 RGB array.
 
     With `tile`, a photo larger than the network's input is also seen unshrunk, piece by piece.
+    Objects that score under `least_score` are left out, which saves drawing their masks.
     """
 
     def __init__(
@@ -45,12 +46,15 @@ class Predictor:
         *,
         device: str | None = None,
         max_detections: int = 100,
+        least_score: float = 0,
         batch_size: int | None = None,
         tile: bool = False,
     ) -> None:
         self.checkpoint, model = run if isinstance(run, tuple) else checkpoint.load_model(Path(run))
         self.device, self.max_detections = choose_device(device), max_detections
         self.model = model.for_inference().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.least_score = least_score
+        self.model.spare(least_score)
         self.recipe, self.tile = self.checkpoint.plan.recipe, tile
         self.dtype = choose_precision(self.device, self.recipe.precision)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else 8)
@@ -110,7 +114,8 @@ class Predictor:
         extent_hw = factors_hw * padded_size(scaled_hw)
         objects, semantic, panoptic = [], None, None
         if prediction.objects:
-            found = prediction.objects.apply(torch.Tensor.cpu)
+            sure = prediction.objects.scores.double() >= self.least_score
+            found = prediction.objects.apply(lambda own: own[sure].cpu())
             objects = instances(found, self.model.classes, factors_hw, size_hw)
         if prediction.semantic is not None:
             labels = winners(prediction.semantic, extent_hw, size_hw)

@@ -213,3 +213,12 @@ def test_a_format_that_cannot_hold_the_classes_is_refused_first(
 def test_a_run_says_when_frames_have_more_objects_than_it_predicts(trained, street_folder):
     scores = roaddata.evaluate(trained("soloa"), street_folder, max_detections=1)
     assert any("than the 1 that a run predicts" in note for note in scores["notes"])
+
+
+@pytest.mark.parametrize("model", ["soloa", "debrismask"])
+def test_a_least_score_only_leaves_out_the_objects_below_it(trained, pixels, model):
+    everything = Predictor(trained(model))(pixels[0]).objects
+    least = (everything[2].score + everything[3].score) / 2
+    sure = Predictor(trained(model), least_score=least)(pixels[0]).objects
+    assert [o.shape for o in sure] == [o.shape for o in everything[:3]]
+    assert [o.score for o in sure] == pytest.approx([o.score for o in everything[:3]], rel=1e-4)
