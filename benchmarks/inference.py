@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import msgspec
@@ -121,20 +122,22 @@ def write_video(path, photos, count):
 
 
 def overhead(run, photos, scratch):
-    """`predict` on a video, beside the time that it spends in the network's forward pass."""
+    """`predict` on a video, beside the time that it spends in the network, mask head included."""
     video, inside = write_video(scratch / "short.mp4", photos, 100), []
     kind = type(Predictor(run).model)
-    forward = kind.forward
 
-    def timed(*given):
-        started = time.perf_counter()
-        outputs = forward(*given)
-        inside.append(time.perf_counter() - started)
-        return outputs
+    def timed(method):
+        def run(*given):
+            started = time.perf_counter()
+            outputs = method(*given)
+            inside.append(time.perf_counter() - started)
+            return outputs
 
-    kind.forward = timed
-    whole = call(lambda: roaddata.predict(run, video, scratch / "found"))
-    kind.forward = forward
+        return run
+
+    parts = [name for name in ("forward", "_pool", "_masks") if hasattr(kind, name)]
+    with patch.multiple(kind, **{name: timed(getattr(kind, name)) for name in parts}):
+        whole = call(lambda: roaddata.predict(run, video, scratch / "found"))
     network = Cost(sum(inside), sum(inside))
     compare("predict, 100 frames", {"network": lambda: network, "all": lambda: whole}, rounds=1)
 

@@ -159,6 +159,10 @@ class CenterMask(PyramidModel):
             boxes, scores, labels = fcos.decode(
                 dense, i, size_hw, self.settings.score_threshold, limit
             )
+            if self.least_score:  # a mask's score is never above its box's
+                boxes, scores, labels = (
+                    own[scores.double() >= self.least_score] for own in (boxes, scores, labels)
+                )
             logits, ious = self._masks(self._pool(levels, i, boxes, size_hw), labels)
             objects = Objects(labels, scores * ious.clamp(1e-3, 1), logits.sigmoid(), boxes, scores)
             predictions.append(Prediction(objects))

@@ -126,6 +126,7 @@ class Model(nn.Module):
 
     Settings: ClassVar[type[ModelSettings]]
     exportable: ClassVar[bool] = False  # whether `predict` can be traced for inputs of every size
+    least_score = 0.0  # `predict` may leave out objects that score less, where that saves time
 
     def __init__(
         self, settings: Any, classes: Sequence[str], semantic_classes: Sequence[str]
@@ -160,9 +161,6 @@ class Model(nn.Module):
     def predict(self, images: Tensor, sizes_hw: Sequence[Size], limit: int) -> list[Prediction]:
         """A result with at most `limit` objects for each of the (B, 3, H, W) uint8 images."""
         raise NotImplementedError
-
-    def spare(self, least_score: float) -> None:
-        """Allow `predict` to leave out objects that score less, where that saves time."""
 
     def for_inference(self) -> Self:
         """A model that gives the same results faster, and can no longer be trained."""

@@ -6,7 +6,6 @@ Shapes: K classes; G grid cells over all levels, row by row; E mask-feature chan
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-import msgspec
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -192,11 +191,6 @@ class Solo(PyramidModel):
             for i in range(len(sizes_hw))
         ]
 
-    def spare(self, least_score: float) -> None:
-        # A score only falls from its class's, and only a better mask can lower it.
-        least = max(least_score, self.settings.score_threshold)
-        self.settings = msgspec.structs.replace(self.settings, score_threshold=least)
-
     def decode(self, logits: Tensor, kernels: Tensor, features: Tensor, limit: int) -> Objects:
         """One frame's outputs to its objects."""
         scores = self.grid.local_maxima(logits.float().sigmoid())  # (G, K)
@@ -205,7 +199,8 @@ class Solo(PyramidModel):
         scores, flat = scores.flatten().topk(
             min(2 * most, len(self.grid.sides) * len(self.classes))
         )
-        scores = scores * (scores > self.settings.score_threshold)
+        # A score only falls from its class's, and only a better mask can lower it.
+        scores = scores * (scores > max(self.settings.score_threshold, self.least_score))
         passed = (scores > 0).sum().clamp(min=1)  # an exported graph cannot reshape nothing
         scores, flat = scores[:passed], flat[:passed]
         cells, labels = flat // len(self.classes), flat % len(self.classes)
