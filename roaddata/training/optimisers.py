@@ -1,6 +1,7 @@
 """The optimisers of a recipe, and their rate at each step."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -94,12 +95,12 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
-    gram, product = matrices @ matrices.mT, None
+    gram, factors = matrices @ matrices.mT, []
     squares = gram.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-14)[:, None, None]
     gram /= squares
     for left in reversed(range(5)):
         factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal(dim1=1, dim2=2).add_(3.4445)
-        product = factor if product is None else factor @ product
+        factors.append(factor)
         gram = factor @ gram @ factor if left else gram
-    return (squares.rsqrt() * product) @ matrices
+    return (squares.rsqrt() * reduce(torch.bmm, reversed(factors))) @ matrices

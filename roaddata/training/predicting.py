@@ -109,7 +109,8 @@ class _Job:
     @cached_property
     def predictor(self) -> Predictor:
         keeps_all = self.to == "coco" and self.threshold is None
-        return Predictor(self.run, **{"least_score": 0 if keeps_all else self.least} | self.options)
+        usual: dict[str, Any] = {"least_score": 0 if keeps_all else self.least}
+        return Predictor(self.run, **usual | self.options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the predictor: each worker of a cluster makes one for its own device."""
