@@ -15,7 +15,7 @@ def trained(street_folder, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run") / model
         changes = TINY[model] | {"steps": 60, "validations": 0, "learning_rate": 0.005}
         changes |= {"short_side": 96, "long_side": 192}
-        changes |= {} if model == "dualpath" else {"score_threshold": 0.01}
+        changes |= {"learning_rate": 0.01} if model == "dualpath" else {"score_threshold": 0.01}
         roaddata.train(model, street_folder, folder, preset="light", **changes)
         return folder
 
