@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def follow(page, run, monkeypatch):
     printed = []
     for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         for line in re.sub(r" --minutes \d+", "", block).splitlines():
-            program, *words = shlex.split(line, comments=True)
+            program, *words = shlex.split(line, comments=True) or [""]
             if program == "python" and words[0].startswith("examples/"):
                 monkeypatch.setattr(sys, "argv", words + ["12"] * (words[1] != "labels"))
                 runpy.run_path(str(ROOT / words[0]), run_name="__main__")
@@ -34,10 +35,10 @@ def follow(page, run, monkeypatch):
 
 
 def shrinking(command, subject):
-    if command not in ("train", "ablate"):
+    if command not in ("train", "ablate") or subject == "--list":
         return []
     tables = {"joint-attention": "solov2", "soloa-fusion": "soloa", "spectra": "upsnet"}
-    tables |= {"debris": "centermask", "copypaste": "dualpath"}
+    tables |= {"debris": "centermask", "copypaste": "dualpath", "mine.toml": "soloa"}
     changes = TINY[tables.get(subject, subject)]
     options = [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
     return [*options, "--steps=2", "--seeds=1" if command == "ablate" else "--set=validations=1"]
@@ -90,3 +91,34 @@ def test_the_manuals_python_snippets_run(street_folder, street_coco, tmp_path, m
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, {})
     assert {"panoptic", "week", "more", "pasted-again"} < {p.name for p in Path("data").iterdir()}
+
+
+def test_the_manuals_commands_run(run, real, street_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    links = {"cityscapes": street_folder, "coco-val": real / "coco"}
+    scenes = roaddata.load(street_folder)
+    tested = [replace(f, split="test") if f.split == "val" else f for f in scenes.frames]
+    roaddata.save(replace(scenes, frames=tested), "data/camvid", "masks")
+    for name, source in (links | {n: real / n for n in ("potholes", "voc", "ssdd")}).items():
+        Path("data", name).symlink_to(source)
+    stand_ins = runpy.run_path(str(ROOT / "examples/stand_ins.py"))
+    stand_ins["video"](Path("gate.mp4"), 24)
+    Path("photos").symlink_to(street_folder / "leftImg8bit/val")
+    labelme(Path("data/labelled"), [shape()])
+    for name in ("results.json", "yolact_results.json"):
+        Path(name).write_text("[]")
+    table = re.search(r"```toml\n(.*?)```", (ROOT / "docs/ablations.md").read_text("utf-8"), re.S)
+    Path("mine.toml").write_text(table[1], "utf-8")
+
+    def step(*words):
+        if words[0] == "split":
+            stand_ins["labels"](Path("data/stills"))
+        if words[0] == "train":
+            run("train", "solov2", words[2], "runs/solov2", *words[4:])
+        return run(*words)
+
+    pages = "formats datasets copy-paste spectra training scores predict ablations reports"
+    for page in pages.split():
+        follow(ROOT / f"docs/{page}.md", step, monkeypatch)
+    assert len(list(Path().glob("*.html"))) == 3
