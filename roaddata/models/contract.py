@@ -32,6 +32,8 @@ class Needs:
     semantic: int = 0  # the stride of the map; 0: none
     segments: bool = False
     spectra: bool = False
+    # Adds `owners` and `cells` in the loader, since counting them on a GPU would stall its step.
+    assign: Callable[["Targets"], "Targets"] | None = None
 
 
 class _Tensors:
@@ -61,6 +63,8 @@ class Targets(_Tensors):
     semantic: Tensor = _UNNEEDED  # (H/s, W/s) uint8; 255 is void
     segments: Tensor = _UNNEEDED  # (H/4, W/4) int64: a stuff class, C + an object, or -1
     spectra: Tensor = _UNNEEDED  # (7, H/4, W/4) float32: d_max, d_min, size, and the weight
+    owners: Tensor = _UNNEEDED  # (G,) int64: each grid cell's object, -1 for none, -2 if ignored
+    cells: Tensor = _UNNEEDED  # (P,) int64: those whose masks are learnt
     seed: int = 0  # of whatever a loss draws for this frame
 
 

@@ -4,6 +4,7 @@ Shapes: K classes; G grid cells over all levels, row by row; E mask-feature chan
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -23,7 +24,6 @@ from roaddata.models.contract import (
     Positive,
     Prediction,
     Share,
-    seeded,
 )
 from roaddata.models.layers import (
     FOCAL_BIAS,
@@ -36,7 +36,7 @@ from roaddata.models.layers import (
     resize,
     tower,
 )
-from roaddata.models.solo_grid import Grid, matrix_nms
+from roaddata.models.solo_grid import IGNORED, Grid, matrix_nms
 
 _MOST_CANDIDATES = 500
 
@@ -61,7 +61,11 @@ class SoloSettings(PyramidSettings, frozen=True):
 
     @property
     def needs(self) -> Needs:
-        return Needs(objects=True, masks=True)
+        assign = partial(self.grid().assigned, most=self.most_masks)
+        return Needs(objects=True, masks=True, assign=assign)
+
+    def grid(self) -> Grid:
+        return Grid(self.grids, self.smallest, self.largest, self.typical)
 
 
 class SoloOutputs(NamedTuple):
@@ -80,7 +84,7 @@ class Solo(PyramidModel):
     ) -> None:
         super().__init__(settings, classes, ())
         s, width = settings, settings.pyramid_width
-        self.grid = Grid(s.grids, s.smallest, s.largest, s.typical)
+        self.grid = s.grid()
         self.category_tower = tower(width, s.tower_width, s.tower_depth)
         self.category_out = output_conv(s.tower_width, len(classes), FOCAL_BIAS)
         self.kernel_tower = tower(width + 2, s.tower_width, s.tower_depth)
@@ -158,13 +162,14 @@ class Solo(PyramidModel):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self(batch.images)
         wanted, counted, dice, focal = [], [], [], []
-        for targets, kernels, features in zip(seeded(batch.targets), *outputs[1:], strict=True):
-            owners = self.grid.assign(targets.boxes_xyxy, targets.masks)  # (G,), -1: no object
-            labels = F.pad(targets.labels + 1, (1, 0))[owners + 1]  # (G,), 0: background
+        for targets, kernels, features in zip(batch.targets, *outputs[1:], strict=True):
+            if not len(targets.owners):  # in a batch that is not from our loader
+                targets = self.grid.assigned(targets, self.settings.most_masks)
+            owners, cells = targets.owners, targets.cells
+            labels = F.pad(targets.labels + 1, (0, 2))[owners]  # (G,), 0: no object
             wanted.append(F.one_hot(labels, len(self.classes) + 1)[:, 1:])
-            counted.append((owners >= 0) | ~self.grid.ignored(targets.ignore))
+            counted.append(owners != IGNORED)
 
-            cells = self.grid.sample(owners, self.settings.most_masks)
             logits = self.mask_logits(kernels[cells], cells, features).flatten(1)  # (P, h * w)
             truth = targets.masks[owners[cells]].flatten(1) / 255
             masks = logits.sigmoid()

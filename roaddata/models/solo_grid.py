@@ -4,14 +4,15 @@ Shapes: G cells over all levels, row by row; N objects; masks are h by w, at str
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from roaddata.models.contract import MASK_STRIDE
-from roaddata.models.layers import constant
+from roaddata.models.contract import MASK_STRIDE, Targets
 
+IGNORED = -2  # the owner of a cell that is neither an object's nor background
 _CENTRE_SHARE = 0.1  # of the box's sides, on either side of the centre of mass
 _LEAST_AREAS = (8, 8, 16, 32, 32)  # of a mask at stride 4, as in the reference
 
@@ -48,6 +49,12 @@ class Grid(nn.Module):
         for name, values in buffers.items():
             self.register_buffer(name, values.float(), persistent=False)
 
+    def assigned(self, targets: Targets, most: int | None) -> Targets:
+        """With their `owners`, and at most `most` `cells`."""
+        owners = self.assign(targets.boxes_xyxy, targets.masks)
+        owners[(owners < 0) & self._ignored(targets.ignore)] = IGNORED
+        return replace(targets, owners=owners, cells=_sample(owners, most, targets.seed))
+
     def assign(self, boxes_xyxy: Tensor, masks: Tensor) -> Tensor:
         """(G,) the object that each cell must find, or -1. The smaller wins a contested cell."""
         if not len(masks):
@@ -57,7 +64,7 @@ class Grid(nn.Module):
         # (N, 1, 2), as shares of the padded size
         centres = torch.stack([(m * _centres(m)).sum(1) / areas for m in (by_x, by_y)], 1)[:, None]
         sizes = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
-        padded_wh = constant([masks.shape[2], masks.shape[1]], sizes) * MASK_STRIDE
+        padded_wh = sizes.new_tensor([masks.shape[2], masks.shape[1]]) * MASK_STRIDE
         reach = (_CENTRE_SHARE * sizes / padded_wh)[:, None]
 
         middle = (centres * self.sides).floor()  # (N, G, 2)
@@ -69,23 +76,13 @@ class Grid(nn.Module):
         least, owners = torch.where(claims, areas[:, None], torch.inf).min(0)
         return torch.where(least.isfinite(), owners, -1)
 
-    def ignored(self, ignore: Tensor) -> Tensor:
+    def _ignored(self, ignore: Tensor) -> Tensor:
         """(G,) whether a quarter or more of the cell is crowd or void, given (h, w) in 0-255."""
         shares = ignore[None, None] / 255
         pooled = [
             F.interpolate(shares, (s, s), mode="bilinear", antialias=True) for s in self.grids
         ]
         return torch.cat([level.flatten() for level in pooled]) >= 0.25
-
-    @staticmethod
-    def sample(owners: Tensor, most: int | None) -> Tensor:
-        """The positive cells, or `most` of them at random, with each object taking turns."""
-        cells = (owners >= 0).nonzero()[:, 0]
-        if most is None or len(cells) <= most:
-            return cells
-        cells = cells[torch.randperm(len(cells), device=cells.device)]
-        turns = (owners[cells, None] == owners[cells]).tril().sum(1)
-        return cells[turns.argsort(stable=True)[:most]]
 
     def distance_penalty(self, outputs: Tensor, cells: Tensor, size_hw: Sequence[int]) -> Tensor:
         """The locality prior: (P, 4) log-scales and offsets to (P, h, w), rising with distance."""
@@ -107,6 +104,16 @@ class Grid(nn.Module):
             highest = F.max_pool2d(planes, 2, stride=1, padding=1)[..., :-1, :-1]
             kept.append((planes * (planes == highest)).flatten(1).T)
         return torch.cat(kept)
+
+
+def _sample(owners: Tensor, most: int | None, seed: int) -> Tensor:
+    """The positive cells, or `most` of them at random, with each object taking turns."""
+    cells = (owners >= 0).nonzero()[:, 0]
+    if most is None or len(cells) <= most:
+        return cells
+    cells = cells[torch.randperm(len(cells), generator=torch.Generator().manual_seed(seed))]
+    turns = (owners[cells, None] == owners[cells]).tril().sum(1)
+    return cells[turns.argsort(stable=True)[:most]]
 
 
 def _centres(sums: Tensor) -> Tensor:

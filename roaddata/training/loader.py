@@ -1,7 +1,6 @@
 """Scenes to training batches. Each sample depends only on the seed and its number."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -96,7 +95,7 @@ class Batches(torch.utils.data.Dataset[Batch | RoadDataError]):
             for shots in samples
         ]
         seeds = [(self.recipe.seed * _GOLDEN + n) % 2**32 for n in numbers]
-        targets = [replace(own, seed=seed) for own, seed in zip(targets, seeds, strict=True)]
+        targets = list(map(self.targets.finished, targets, seeds))
         return Batch(stack_photos(photos, canvas_hw), sizes, targets)
 
     def _shots(

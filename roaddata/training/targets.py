@@ -40,6 +40,11 @@ class TargetMaker:
             targets = replace(targets, spectra=torch.from_numpy(planes))
         return targets
 
+    def finished(self, targets: Targets, seed: int) -> Targets:
+        """Those of a whole canvas, ready for the loss."""
+        seeded = replace(targets, seed=seed)
+        return self.needs.assign(seeded) if self.needs.assign else seeded
+
     def _objects(self, scene: Scene, view: View, canvas_hw: Size) -> tuple[Targets, list[int]]:
         """The targets, and the positions in the scene of the objects that they hold."""
         cells_hw = canvas_hw[0] // MASK_STRIDE, canvas_hw[1] // MASK_STRIDE

@@ -43,8 +43,9 @@ def test_the_winners_are_those_of_the_cpu(size_hw, extent_hw):
     assert there.dtype == here.dtype and (here != there).sum() <= 1
 
 
-def test_a_dualpath_step_never_waits_for_the_device(street_folder):
-    setup = Setup.of("dualpath", street_folder, "light", None, {})
+@pytest.mark.parametrize("model", ["dualpath", "solov2", "soloa", "solo-attention"])
+def test_a_step_without_box_proposals_never_waits_for_the_device(street_folder, model):
+    setup = Setup.of(model, street_folder, "light", None, TINY[model] | {"precision": "auto"})
     learner = Learner(setup.network(), setup.plan.recipe, torch.device("cuda"))
     first, second = setup.batches().stream(range(2), 0, learner.device)
     learner.step(first, 0, 10)
