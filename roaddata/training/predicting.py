@@ -108,8 +108,7 @@ class _Job:
 
     @cached_property
     def predictor(self) -> Predictor:
-        keeps_all = self.to == "coco" and self.threshold is None
-        usual: dict[str, Any] = {"least_score": 0 if keeps_all else self.least}
+        usual: dict[str, Any] = {"least_score": 0 if self.keeps_all else self.least}
         return Predictor(self.run, **usual | self.options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,6 +118,11 @@ class _Job:
     @property
     def spool(self) -> Path:
         return self.root / ".spool"
+
+    @property
+    def keeps_all(self) -> bool:
+        """AP is scored on the unsure objects too."""
+        return self.to == "coco" and self.threshold is None
 
     @property
     def least(self) -> float:
@@ -196,7 +200,7 @@ class _Job:
             if scene.semantic:
                 (png := base.with_suffix(".png")).write_bytes(encode_png(scene.semantic.values))
                 semantic = LabelMap.from_file(png, scene.semantic.legend, scene.size_hw)
-            objects = scene.objects if self.to == "coco" and self.threshold is None else sure
+            objects = scene.objects if self.keeps_all else sure
             order = 1 if self.to == "coco" else -1  # later objects lie on top
             kept = Scene(scene.size_hw, objects[::order], Photo(photo), semantic)
             base.write_bytes(pickle.dumps(kept))

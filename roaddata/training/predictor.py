@@ -53,7 +53,7 @@ class Predictor:
         self.checkpoint, model = run if isinstance(run, tuple) else checkpoint.load_model(Path(run))
         self.device, self.max_detections = choose_device(device), max_detections
         self.model = model.for_inference().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.least_score = self.model.least_score = least_score
+        self.model.least_score = least_score
         self.recipe, self.tile = self.checkpoint.plan.recipe, tile
         self.dtype = choose_precision(self.device, self.recipe.precision)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else 8)
@@ -113,7 +113,7 @@ class Predictor:
         extent_hw = factors_hw * padded_size(scaled_hw)
         objects, semantic, panoptic = [], None, None
         if prediction.objects:
-            sure = prediction.objects.scores.double() >= self.least_score
+            sure = prediction.objects.scores.double() >= self.model.least_score
             found = prediction.objects.apply(lambda own: own[sure].cpu())
             objects = instances(found, self.model.classes, factors_hw, size_hw)
         if prediction.semantic is not None:
