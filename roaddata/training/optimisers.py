@@ -35,11 +35,11 @@ def optimisers_of(kind: str, model: Model, recipe: Recipe) -> list[Optimizer]:
     """
     pretrained, decoupled = set(model.pretrained_parameters()), kind in ("adamw", "muon")
     members: dict[tuple[float, float], list[Tensor]] = {}
-    by_shape: dict[torch.Size, list[Tensor]] = {}
+    matrices: list[Tensor] = []
     for parameter in (p for p in model.parameters() if p.requires_grad):
         wide = parameter.ndim > 1 and min(parameter.shape[:2]) >= _LEAST_WIDTH
         if kind == "muon" and wide and parameter not in pretrained:
-            by_shape.setdefault(parameter.shape, []).append(parameter)
+            matrices.append(parameter)
             continue
         share = recipe.pretrained_rate if parameter in pretrained else 1.0
         decays = parameter.ndim > 1 or not decoupled
@@ -51,7 +51,7 @@ def optimisers_of(kind: str, model: Model, recipe: Recipe) -> list[Optimizer]:
     if kind == "sgd":
         return [torch.optim.SGD(groups, momentum=0.9, fused=True)]
     adam = (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, fused=True)
-    return [adam, Muon(by_shape.values(), recipe.weight_decay)] if by_shape else [adam]
+    return [adam, Muon(matrices, recipe.weight_decay)] if matrices else [adam]
 
 
 class Muon(Optimizer):
@@ -61,25 +61,25 @@ class Muon(Optimizer):
     PyTorch's own takes no convolution, and computes in bfloat16 also where that is emulated.
     """
 
-    def __init__(self, alike: Iterable[list[Tensor]], decay: float) -> None:
-        """The weights in each of the lists have one shape."""
-        super().__init__([{"params": own} for own in alike], {"share": 1.0})
+    def __init__(self, weights: Iterable[Tensor], decay: float) -> None:
+        super().__init__(weights, {"share": 1.0})
         self.decay = decay
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            weights, rate = group["params"], group["lr"]
-            grads, momenta = [weight.grad for weight in weights], list(map(self._momentum, weights))
-            torch._foreach_lerp_(momenta, grads, 0.05)
-            # Channels last, as the weights lie in memory.
-            ahead = [own.movedim(1, -1) for own in torch._foreach_lerp(grads, momenta, 0.95)]
-            updates = torch.stack(ahead)
-            matrices = orthogonalised(updates.flatten(2))
-            size = 0.2 * max(matrices.shape[1:]) ** 0.5
-            steps = matrices.reshape(updates.shape).movedim(-1, 2).unbind()
-            torch._foreach_mul_(weights, 1 - rate * self.decay)
-            torch._foreach_sub_(weights, steps, alpha=rate * size)
+        (group,) = self.param_groups
+        weights, rate = group["params"], group["lr"]
+        grads, momenta = [weight.grad for weight in weights], list(map(self._momentum, weights))
+        torch._foreach_lerp_(momenta, grads, 0.05)
+        by_rows: dict[int, list[tuple[Tensor, Tensor]]] = {}
+        for weight, ahead in zip(weights, torch._foreach_lerp(momenta, grads, 0.05), strict=True):
+            matrix = _wide_view(weight)
+            by_rows.setdefault(len(matrix), []).append((matrix, _wide_view(ahead)))
+        for pairs in by_rows.values():
+            factors = _inverse_roots(torch.stack([ahead @ ahead.T for _, ahead in pairs]))
+            for (matrix, ahead), factor in zip(pairs, factors, strict=True):
+                size = 0.2 * matrix.shape[1] ** 0.5
+                matrix.addmm_(factor, ahead, beta=1 - rate * self.decay, alpha=-rate * size)
 
     def _momentum(self, weight: Tensor) -> Tensor:
         if not (state := self.state[weight]):
@@ -87,20 +87,23 @@ class Muon(Optimizer):
         return state["momentum"]
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """(B, M, N) with every singular value brought near to 1, by five Newton-Schulz steps.
+def _wide_view(weight: Tensor) -> Tensor:
+    """Outputs by inputs, the inputs as they lie in memory; transposed if that has fewer rows."""
+    matrix = (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
+    return matrix.T if len(matrix) > matrix.shape[1] else matrix
 
-    Each step multiplies by a polynomial of the (M, M) Gram matrix, so the steps are taken on that,
-    which is much smaller, and their product is applied once. This needs float32.
+
+def _inverse_roots(gram: Tensor) -> Tensor:
+    """(B, M, M) Gram matrices to the factors that bring their matrices' singular values near to 1.
+
+    Each of five Newton-Schulz steps multiplies by a polynomial of the Gram matrix, so the steps
+    are taken on that, which is much smaller than the weights. This needs float32.
     """
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
-    gram, factors = matrices @ matrices.mT, []
     squares = gram.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-14)[:, None, None]
-    gram /= squares
+    gram, factors = gram / squares, []
     for left in reversed(range(5)):
         factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal(dim1=1, dim2=2).add_(3.4445)
         factors.append(factor)
         gram = factor @ gram @ factor if left else gram
-    return (squares.rsqrt() * reduce(torch.bmm, reversed(factors))) @ matrices
+    return squares.rsqrt() * reduce(torch.bmm, reversed(factors))

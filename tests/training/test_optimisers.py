@@ -6,13 +6,14 @@ from roaddata.training.settings import Recipe
 from tests.tiny import tiny_model
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(24, 16, 3, 3), (96, 16, 1, 1), (32, 48)])
-def test_muon_steps_as_pytorchs_does_on_the_flattened_weights(shape):
+def test_muon_steps_as_pytorchs_does_on_the_flattened_weights(shape, layout):
     torch.manual_seed(0)
     starts = [torch.randn(shape) for _ in range(2)]
-    ours = [start.clone() for start in starts]
+    ours = [start.clone(memory_format=layout if start.ndim == 4 else None) for start in starts]
     theirs = [start.flatten(1).clone() for start in starts]
-    muon = Muon([ours], 0.05)
+    muon = Muon(ours, 0.05)
     muon.param_groups[0]["lr"] = 0.01
     reference = torch.optim.Muon(theirs, 0.01, 0.05, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
