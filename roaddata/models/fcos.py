@@ -17,6 +17,7 @@ from roaddata.models.contract import Targets
 from roaddata.models.layers import (
     FOCAL_BIAS,
     mean_over_processes,
+    one_hot,
     output_conv,
     processes,
     tower,
@@ -115,8 +116,8 @@ def losses(
     assigned = [assign(dense.places, own.boxes_xyxy, center_sampling) for own in targets]
     owners, wanted = (torch.stack(own) for own in zip(*assigned, strict=True))
     positive = owners >= 0  # (B, L)
-    labels = [F.pad(t.labels + 1, (1, 0))[own + 1] for t, own in zip(targets, owners, strict=True)]
-    truth = F.one_hot(torch.stack(labels), dense.logits.shape[2] + 1)[..., 1:].float()
+    classes, pairs = dense.logits.shape[2], zip(targets, owners, strict=True)
+    truth = torch.stack([one_hot(own.labels, found, classes) for own, found in pairs])
     cells = to_boxes(dense.places, dense.places.new_full((4,), 0.5))
     counted = positive | ~torch.stack([mostly_ignored(own.ignore, cells) for own in targets])
     focal = (sigmoid_focal_loss(dense.logits, truth).sum(2) * counted).sum()

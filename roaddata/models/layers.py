@@ -15,7 +15,14 @@ _IMAGENET_STD = (58.395, 57.12, 57.375)
 
 def constant(values: Any, like: Tensor) -> Tensor:
     """Numbers as float32 on the device of `like`, without waiting for the work queued there."""
-    return torch.tensor(values, dtype=torch.float32).to(like.device, non_blocking=like.is_cuda)
+    numbers = torch.tensor(values, dtype=torch.float32, device="cpu")
+    return numbers.to(like.device, non_blocking=like.is_cuda)
+
+
+def one_hot(labels: Tensor, owners: Tensor, classes: int) -> Tensor:
+    """(P, K) the class of the object that owns each place; zeros where the owner is -1 or -2."""
+    own = F.pad(labels, (0, 2), value=-1)[owners]
+    return (own[:, None] == torch.arange(classes, device=own.device)).float()
 
 
 def normalised(images: Tensor) -> Tensor:

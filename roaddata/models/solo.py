@@ -31,6 +31,7 @@ from roaddata.models.layers import (
     conv_gn_relu,
     full_precision,
     mean_over_processes,
+    one_hot,
     output_conv,
     processes,
     resize,
@@ -166,8 +167,7 @@ class Solo(PyramidModel):
             if not len(targets.owners):  # in a batch that is not from our loader
                 targets = self.grid.assigned(targets, self.settings.most_masks)
             owners, cells = targets.owners, targets.cells
-            labels = F.pad(targets.labels + 1, (0, 2))[owners]  # (G,), 0: no object
-            wanted.append(F.one_hot(labels, len(self.classes) + 1)[:, 1:])
+            wanted.append(one_hot(targets.labels, owners, len(self.classes)))
             counted.append(owners != IGNORED)
 
             logits = self.mask_logits(kernels[cells], cells, features).flatten(1)  # (P, h * w)
@@ -179,7 +179,7 @@ class Solo(PyramidModel):
                 entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
                 focal.append((entropy * (masks - truth).square()).sum(1) / (truth.sum(1) + 4))
 
-        positives = torch.stack(wanted).float()
+        positives = torch.stack(wanted)
         category = sigmoid_focal_loss(outputs.logits.float(), positives).sum(2)
         category = (category * torch.stack(counted)).sum()
         sampled = mean_over_processes(constant(sum(map(len, dice)), category)).clamp(min=1e-3)
