@@ -67,9 +67,10 @@ def cut_groups(scene: Scene, rules: Rules) -> tuple[list[Group], Counter[str]]:
     groups, counts = [], None
     rejected = Counter("only a box" for o in scene.objects if not o.shape and o.label in numbers)
     for family in rules.families:
-        members = np.isin(np.arange(256), [numbers[name] for name in family]).view(np.uint8)
+        members = np.zeros(256, np.uint8)
+        members[[numbers[name] for name in family]] = 1
         kin = [(o, m) for o, m in zip(objects, masks, strict=True) if o.label in family]
-        boxes = np.reshape([mask.box for _, mask in kin], (-1, 4)).T
+        boxes = np.array([mask.box for _, mask in kin]).reshape(-1, 4).T.copy()
         for inside, window in _components(look_up(members, classes)):
             cause = _misplaced(classes, inside, window, rules, bool(scene.semantic))
             near = [] if cause else [kin[i] for i in np.flatnonzero(meets(boxes, window))]
@@ -95,9 +96,13 @@ def _surround(pixels: Array, inside: Array, window: Window) -> Colour:
     """The mean colour of a thin ring round a group."""
     (rows, columns), (height, width) = window, pixels.shape[:2]
     reach = min(12, rows.start, columns.start, height - rows.stop, width - columns.stop)
-    padded = np.pad(inside, reach).view(np.uint8)
+    padded = _padded(inside, reach)
     around = pixels[rows.start - reach :, columns.start - reach :][: len(padded), : padded.shape[1]]
     return mean_colour(around, cv2.dilate(padded, None, iterations=reach) - padded)
+
+
+def _padded(inside: Array, reach: int) -> Array:
+    return cv2.copyMakeBorder(inside.view(np.uint8), *[reach] * 4, cv2.BORDER_CONSTANT, value=0)
 
 
 def _components(member: Array) -> list[tuple[Array, Window]]:
@@ -128,7 +133,7 @@ def _misplaced(
     support = classes[rows.stop, columns][inside[-1]]
     if rules.supports and np.mean(support == _SUPPORT) < rules.least_supported:
         return "not standing on the ground"
-    padded = np.pad(inside, 1).view(np.uint8)
+    padded = _padded(inside, 1)
     outline = cv2.dilate(padded, None) > padded
     around = classes[rows.start - 1 : rows.stop + 1, columns.start - 1 : columns.stop + 1]
     if np.mean(around[outline] == _OCCLUDER) > rules.most_occluded:

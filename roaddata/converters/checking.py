@@ -15,7 +15,7 @@ from roaddata.converters.reading import Data, load
 from roaddata.core.classes import class_key, nearly_equal
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, BadFiles, blame
-from roaddata.core.polygons import CLIPPED, Polygons
+from roaddata.core.polygons import CLIPPED, Polygons, reach_outside
 from roaddata.core.scene import NO_PIXEL, Scene
 from roaddata.core.sequences import says_frame, sequence_of
 from roaddata.core.text import legible
@@ -140,13 +140,13 @@ def _object_faults(scene: Scene) -> Iterator[tuple[str, str]]:
     for i, (instance, mask) in enumerate(zip(scene.objects, masks, strict=True)):
         detail = f": object {i + 1} ({instance.label})"
         x, y, width, height = instance.box_xywh
-        points = np.array([[x, y], [x + width, y + height]])
+        parts = [[x, y, x + width, y + height]]
         if isinstance(instance.shape, Polygons):
-            points = np.reshape(np.concatenate(instance.shape.parts), (-1, 2))
+            parts = instance.shape.parts
         if not mask.area:
             yield "empty_object", detail
             continue
-        if points.min() < -1 or (points - scene.size_hw[::-1]).max() > 1:
+        if reach_outside(parts, scene.size_hw) > 1:
             yield "out_of_frame", detail
         if instance.shape is None:
             yield "box_only", detail

@@ -30,7 +30,7 @@ from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import LabelMap
 from roaddata.core.polygons import Polygons
-from roaddata.core.runs import Box, Mask, all_fill
+from roaddata.core.runs import Box, Mask
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.segmentation import Segmentation, parse_segmentation, to_segmentation
 from roaddata.core.text import parse_json, read_bytes, read_json
@@ -161,18 +161,13 @@ def _scene(context: _Context, image: Image, annotations: Sequence[_Annotation]) 
     place = context.place
     size_hw, photo = place.open(image)
     objects, dropped, notes = [], Counter[str](), Counter[str]()
-    record, shapes = None, []
+    record = None
     try:
         for record in annotations:
             field = parse_json(record.segmentation, Segmentation)
-            shape, short = parse_segmentation(field, size_hw, check_runs=False)
-            shapes.append(shape)
+            shape, short = parse_segmentation(field, size_hw)
             if short:
                 notes["polygon parts of under 3 points left out"] += short
-        sound = all_fill([shape for shape in shapes if isinstance(shape, Mask)], size_hw)
-        for record, shape in zip(annotations, shapes, strict=True):
-            if not sound and isinstance(shape, Mask):
-                shape.run_lengths()  # raises, for the record that is at fault
             if instance := _instance(record, context.names, shape):
                 objects.append(instance)
             else:
@@ -255,8 +250,9 @@ def _finish(sink: Sink, written: Sequence[tuple[Frame, tuple[Image, Parked | Non
                 file.write(msgspec.json.encode(index_of(labelled, categories))[:-1])
                 file.write(b',"annotations":[')
                 count = 0
-                for i, (_, _, lines) in rows:
-                    for line in sink.fetch(lines).splitlines() if lines else ():
+                parked = {i: lines for i, (_, _, lines) in rows if lines}
+                for i, text in zip(parked, sink.fetch(parked.values()), strict=True):
+                    for line in text.splitlines():
                         count += 1
                         start = b'{"id":%d,"image_id":%d,' % (count, i)
                         file.write((b",\n" if count > 1 else b"\n") + start + line[1:])

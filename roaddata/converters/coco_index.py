@@ -151,10 +151,12 @@ def locate(index: Path, images: Sequence[Image]) -> Place:
 
 def _find(folder: Path, name: str) -> Path | None:
     """The photo by its path or else its last part; in another case too, as on Windows."""
-    paths = folder / name, folder / name.rpartition("/")[2]
-    with blame(paths[0]):
-        if exact := next((path for path in paths if path.is_file()), None):
-            return exact
+    if os.path.isfile(given := folder / name):  # noqa: PTH113 - it never raises
+        return given
+    paths = given, folder / name.rpartition("/")[2]
+    with blame(given):
+        if paths[1].is_file():
+            return paths[1]
         for path in (path for path in paths if path.parent.is_dir()):
             names = _by_lower_case(path.parent, path.parent.stat().st_mtime_ns)
             if found := names.get(path.name.lower()):

@@ -5,8 +5,10 @@ import platform
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,32 +51,42 @@ class Sink:
     dataset: Dataset
     masks: MaskForm
     images: LinkMode
-    written: list[Path] = field(default_factory=list)
+    # Paths are text in here, as pathlib would cost more than linking a photo does.
+    made: set[str] = field(default_factory=set)  # folders that are known to exist
+    real: dict[str, str] = field(default_factory=dict)  # the sources' folders, without links
+    written: list[str] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
 
+    def for_frame(self) -> "Sink":
+        """The same sink, with nothing written or counted yet."""
+        return Sink(
+            self.root, self.out, self.dataset, self.masks, self.images, self.made, self.real
+        )
+
     def put(self, name: str, data: bytes) -> None:
-        with self._new(name).open("xb") as file:  # "x": never through a link to the source
+        with open(self._new(name), "xb") as file:  # "x": never through a link to the source
             file.write(data)
 
     def park(self, data: bytes) -> Parked:
         """Keep `data` on disk for `finish`, as a million annotations would fill the memory."""
         name = f"{platform.node()}-{os.getpid()}-{threading.get_ident()}"
-        with (self.root / PARKING / name).open("ab") as file:
+        with open(os.path.join(self.root, PARKING, name), "ab") as file:
             return name, file.tell(), file.write(data)
 
-    def fetch(self, parked: Parked) -> bytes:
-        name, start, length = parked
-        with (self.root / PARKING / name).open("rb") as file:
-            file.seek(start)
-            return file.read(length)
+    def fetch(self, parked: Iterable[Parked]) -> Iterator[bytes]:
+        with ExitStack() as files:
+            opened = cache(lambda name: files.enter_context(open(self.root / PARKING / name, "rb")))
+            for name, start, length in parked:
+                opened(name).seek(start)
+                yield opened(name).read(length)
 
-    def link(self, name: str, source: Path) -> None:
+    def link(self, name: str, path: Path) -> None:
         """Place an unchanged file without re-encoding it."""
-        source, target = source.resolve(), self._new(name)
-        if source.parts[: len(self.out.parts)] == self.out.parts:  # is_relative_to is slow
+        source, target = self._resolved(str(path)), self._new(name)
+        if source.startswith(f"{self.out}{os.sep}"):
             raise RoadDataError(f"{self.out} holds the input {source}; choose another output")
         if self.images == "symlink":
-            return target.symlink_to(source)
+            return os.symlink(source, target)
         if self.images == "link":
             try:
                 return os.link(source, target)
@@ -82,7 +94,7 @@ class Sink:
                 raise
             except OSError:  # another volume, or one without hard links
                 pass
-        with source.open("rb") as reading, target.open("xb") as writing:
+        with open(source, "rb") as reading, open(target, "xb") as writing:
             return shutil.copyfileobj(reading, writing)
 
     def photo(self, folder: str, frame: Frame, scene: Scene, *, png: bool = False) -> str:
@@ -127,10 +139,19 @@ class Sink:
             return own
         return _SUFFIXES.get(photo.header.format, f".{photo.header.format.lower()}")
 
-    def _new(self, name: str) -> Path:
-        path = self.root / name
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
+    def _resolved(self, path: str) -> str:
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        if folder not in self.real:
+            self.real[folder] = os.path.join(os.path.realpath(folder), "")
+        return self.real[folder] + name
+
+    def _new(self, name: str) -> str:
+        path = f"{self.root}/{name}"
+        if (folder := path.rpartition("/")[0]) not in self.made:
+            os.makedirs(folder, exist_ok=True)
+            self.made.add(folder)
         make_way(path)
         self.written.append(path)
         return path

@@ -33,7 +33,8 @@ def fingerprint(photo: Photo) -> Print:
         if photo.header.format == "JPEG":
             image = Image.open(io.BytesIO(photo.data))
             image.draft("L", (4 * _SIDE, 4 * _SIDE))  # decodes at up to an eighth of the size
-            grey = np.asarray(ImageOps.exif_transpose(image).convert("L"))
+            turned = photo.header.orientation != 1
+            grey = np.asarray((ImageOps.exif_transpose(image) if turned else image).convert("L"))
         else:
             grey = cv2.cvtColor(photo.pixels, cv2.COLOR_RGB2GRAY)
     small = cv2.resize(grey.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)

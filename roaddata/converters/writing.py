@@ -123,14 +123,14 @@ def _usual_format(dataset: Dataset) -> str:
 
 
 def _write(writer: Writer, shared: Sink, frame: Frame) -> _Written:
-    sink = replace(shared, written=[], notes=Counter())
+    sink = shared.for_frame()
     scene = frame.load()
     try:
         scene = _fitted(scene, writer, frame)
         result = writer.frame(sink, frame, scene)
     except (BadFile, ValueError) as error:
         for path in sink.written:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
         raise error if isinstance(error, BadFile) else BadFile(frame.name, str(error)) from None
     sink.notes["frames without ground truth, kept as unlabelled"] += not scene.labelled
     labels = [instance.label for instance in scene.objects if not instance.crowd]
@@ -159,7 +159,8 @@ def _fitted(scene: Scene, writer: Writer, frame: Frame) -> Scene:
         )
     if "empty" not in writer.holds and "overlaps" in writer.holds:
         kept = [o for o in scene.objects if not o.shape or o.mask(scene.size_hw).area]
-        scene = scene.edit(objects=kept, dropped=[NO_PIXEL] * (len(scene.objects) - len(kept)))
+        if empty := len(scene.objects) - len(kept):
+            scene = scene.edit(objects=kept, dropped=[NO_PIXEL] * empty)
     if "overlaps" not in writer.holds:
         with blame(frame.name):
             flat = scene.flattened(keep_boxes="boxes" in writer.holds)

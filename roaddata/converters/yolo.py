@@ -1,9 +1,12 @@
 """YOLO: a text file for each photo, with one polygon or box a row, and a YAML file of names."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate, chain, cycle, pairwise
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -208,11 +211,11 @@ def _instance(row: str, names: Mapping[int, str], size_hw: Size) -> Instance:
         raise ValueError(f"class {kind:g} is not among the {len(names)} that are named")
     if len(numbers) < 4 or len(numbers) % 2:
         raise ValueError(f"expected a class, then a box or 3 or more x y pairs: {row[:40]!r}")
-    unit_xy = np.reshape(numbers, (-1, 2))
-    if not (np.abs(unit_xy - 0.5) <= 1).all():
+    if not (min(numbers) >= -0.5 and max(numbers) <= 1.5) or math.isnan(sum(numbers)):
         raise ValueError("expected coordinates from 0 to 1, as shares of the width and height")
-    if len(unit_xy) > 2:
-        return Instance.of(label, Polygons(size_hw, [(unit_xy * size_hw[::-1]).ravel().tolist()]))
+    if len(numbers) > 4:
+        return Instance.of(label, Polygons(size_hw, [[*map(mul, numbers, cycle(size_hw[::-1]))]]))
+    unit_xy = np.reshape(numbers, (2, 2))
     corners = (unit_xy[0] + unit_xy[1] * [[-0.5], [0.5]]).clip(0, 1) * size_hw[::-1]
     (x, y), (width, height) = corners[0].tolist(), (corners[1] - corners[0]).clip(0).tolist()
     return Instance(label, None, (x, y, width, height), width * height)
@@ -225,13 +228,14 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[bool, tuple[by
         return False, None
     sink.photo(f"images/{frame.split}", frame, scene)
     numbers = sink.dataset.numbers
-    rows = [_row(numbers[o.label], _ring(o, scene.size_hw)) for o in scene.objects]
+    rings = list(zip(scene.objects, _rings(scene.objects, scene.size_hw), strict=True))
+    rows = [_row(numbers[o.label], ring) for o, ring in rings]
     sink.notes["rows equal to another, which Ultralytics reads as one"] += len(rows) - len(
         set(rows)
     )
     boxes = [instance for instance in scene.objects if instance.shape is None]
     if boxes and len(boxes) == len(rows):
-        corners = [(numbers[o.label], _ring(o, scene.size_hw)[::2]) for o in boxes]
+        corners = [(numbers[o.label], ring[::2]) for o, ring in rings]
         short = [_row(n, np.array([own.mean(axis=0), own[1] - own[0]])) for n, own in corners]
         return False, (b"".join(short), b"".join(rows))
     sink.notes[_BOXES_FILLED] += len(boxes)
@@ -242,22 +246,29 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[bool, tuple[by
 _BOXES_FILLED = "boxes written as rectangles, as YOLO cannot mix them with polygons"
 
 
-def _ring(instance: Instance, size_hw: Size) -> Array:
-    """(V, 2) xy within 0..1, which rasterises to the object's pixels after rounding."""
-    shape, scale = instance.shape, size_hw[::-1]
-    if shape is None:
-        x, y, width, height = instance.box_xywh
-        return (np.reshape(rectangle(x, y, x + width, y + height), (4, 2)) / scale).clip(0, 1)
-    if isinstance(shape, Polygons) and len(shape.parts) == 1:
-        points = np.array(shape.parts[0], float).reshape(-1, 2)
-        ring, wanted = (points / scale).clip(0, 1).round(_DECIMALS), _fifths(points)
-        if (slipped := wanted - _fifths(ring * scale)).any():
-            ring = (ring + np.sign(slipped) / 10**_DECIMALS).clip(0, 1).round(_DECIMALS)
-        if (_fifths(ring * scale) == wanted).all():
-            return ring
-        if Polygons(size_hw, [(ring * scale).ravel().tolist()]).rasterise() == shape.rasterise():
-            return ring
-    return one_ring(trace(instance.mask(size_hw))) / scale
+def _rings(objects: Sequence[Instance], size_hw: Size) -> Iterator[Array]:
+    """For each object, (V, 2) xy within 0..1, which rasterises to its pixels after rounding."""
+    shapes, scale = [o.shape for o in objects], np.array(size_hw[::-1], float)
+    parts = [s.parts[0] if isinstance(s, Polygons) and len(s.parts) == 1 else () for s in shapes]
+    points = np.fromiter(chain.from_iterable(parts), float).reshape(-1, 2)
+    unit_xy, wanted = (points / scale).clip(0, 1).round(_DECIMALS), _fifths(points)
+    slipped = np.sign(wanted - _fifths(unit_xy * scale))
+    unit_xy = (unit_xy + slipped / 10**_DECIMALS).clip(0, 1).round(_DECIMALS)
+    moved = (_fifths(unit_xy * scale) != wanted).tobytes()  # a byte for each coordinate
+    spans = pairwise(accumulate(map(len, parts), initial=0))
+    for instance, (start, stop) in zip(objects, spans, strict=True):
+        ring = unit_xy[start // 2 : stop // 2]
+        if instance.shape is None:
+            x, y, width, height = instance.box_xywh
+            yield (np.reshape(rectangle(x, y, x + width, y + height), (4, 2)) / scale).clip(0, 1)
+        elif len(ring) and (
+            not any(moved[start:stop])
+            or Polygons(size_hw, [(ring * scale).ravel().tolist()]).rasterise()
+            == instance.mask(size_hw)
+        ):
+            yield ring
+        else:
+            yield one_ring(trace(instance.mask(size_hw))) / scale
 
 
 def _fifths(points: Array) -> Array:

@@ -58,10 +58,10 @@ def require_shared(folder: Path) -> None:
         )
 
 
-def make_way(path: Path) -> None:
+def make_way(path: Path | str) -> None:
     """On a worker, remove what an earlier attempt wrote before its own worker died."""
     if _is_worker:
-        path.unlink(missing_ok=True)
+        Path(path).unlink(missing_ok=True)
 
 
 def cluster_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

@@ -1,7 +1,6 @@
 """The errors that users see."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -33,12 +32,17 @@ class BadFiles(RoadDataError):
         return "\n".join([heading, *lines, self.advice]).rstrip()
 
 
-@contextmanager
-def blame(path: Path | str, record: str = "") -> Iterator[None]:
+class blame:  # a class, as this wraps every record and `contextmanager` takes four times as long
     """Turn a failure to read or parse into a `BadFile` that names `path` and the record."""
-    try:
-        yield
-    # Pillow and ElementTree report broken files as SyntaxError.
-    except (OSError, ValueError, SyntaxError, OverflowError, RecursionError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        raise BadFile(path, f"{record}: {cause}" if record else cause) from error
+
+    def __init__(self, path: Path | str, record: str = "") -> None:
+        self.path, self.record = path, record
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Pillow and ElementTree report broken files as SyntaxError.
+        if isinstance(error, (OSError, ValueError, SyntaxError, OverflowError, RecursionError)):
+            cause = getattr(error, "strerror", None) or str(error)
+            raise BadFile(self.path, f"{self.record}: {cause}" if self.record else cause) from error

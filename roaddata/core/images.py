@@ -10,6 +10,7 @@ from typing import Self
 
 import kornia_rs
 import numpy as np
+from isal.isal_zlib import crc32
 from PIL import Image
 
 from roaddata.core.errors import BadFile, blame
@@ -36,6 +37,21 @@ def _opened(path: Path, data: bytes) -> Iterator[Image.Image]:
         yield image
 
 
+def _verify(image: Image.Image, data: bytes) -> None:
+    """Raise unless the file is whole. For a PNG, Pillow's own checksums take ten times as long."""
+    if image.format != "PNG":
+        image.load()
+        return
+    view, start, kind = memoryview(data), 8, b""
+    while kind != b"IEND":  # a chunk is its length, its kind, its data, and a checksum
+        end = start + 8 + int.from_bytes(view[start : start + 4])
+        if (kind := data[start + 4 : start + 8]) != b"IEND" and end + 4 > len(data):
+            raise ValueError("the PNG file is truncated")
+        if kind != b"IEND" and crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise ValueError(f"the PNG file is damaged: a wrong checksum at byte {end:,}")
+        start = end + 4
+
+
 def _decode_png(data: bytes, size_hw: Size, mode: str = "rgb") -> Array:
     try:
         return kornia_rs.io.decode_image_png_u8(data, size_hw, mode)
@@ -46,6 +62,13 @@ def _decode_png(data: bytes, size_hw: Size, mode: str = "rgb") -> Array:
 def _is_plain_png(image: Image.Image, data: bytes, mode: str) -> bool:
     opaque = "transparency" not in image.info
     return (image.format, image.mode) == ("PNG", mode) and data[24] == 8 and opaque  # 8 bits
+
+
+def _orientation(data: bytes) -> int:
+    exif = Image.Exif()
+    exif.load(data)
+    orientation = exif.get(_ORIENTATION_TAG, 1)
+    return orientation if orientation in range(1, 9) else 1
 
 
 def check_size(path: Path, found_hw: Size, expected_hw: Size) -> None:
@@ -88,10 +111,7 @@ class Photo:
         if self.array is not None:
             return Header("PNG", "RGB", self.array.shape[:2], 1)
         with _opened(self.path, self.data) as image:
-            exif = Image.Exif()
-            exif.load(image.info.get("exif", b""))
-            orientation = exif.get(_ORIENTATION_TAG, 1)
-            orientation = orientation if orientation in range(1, 9) else 1
+            orientation = _orientation(image.info["exif"]) if "exif" in image.info else 1
             size_hw = image.size if orientation > 4 else image.size[::-1]
             kind = "JPEG" if image.format == "MPO" else str(image.format)
             # Decoders fill the rest of a cut JPEG with grey. FF D9 cannot occur inside a scan.
@@ -104,7 +124,7 @@ class Photo:
         check_size(self.path, self.header.size_hw, size_hw)
         if self.array is None and self.header.format != "JPEG":
             with _opened(self.path, self.data) as image:
-                image.verify() if image.format == "PNG" else image.load()
+                _verify(image, self.data)
 
     def stored_pixels(self) -> Array:
         """(H, W, 3) uint8 RGB as the file holds them, whatever its EXIF tag says."""
@@ -229,10 +249,10 @@ class LabelMap:
 
     @classmethod
     def from_file(cls, path: Path, legend: Mapping[int, str], size_hw: Size) -> Self:
-        with _opened(path, read_bytes(path)) as image:
+        with _opened(path, data := read_bytes(path)) as image:
             check_size(path, image.size[::-1], size_hw)
             plain = image.format == "PNG" and image.mode in ("L", "P")
-            image.verify()
+            _verify(image, data)
         return cls(legend, partial(_read_map, path), path if plain else None)
 
     @cached_property

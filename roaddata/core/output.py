@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from roaddata.core.cluster import require_shared
 from roaddata.core.errors import RoadDataError
 from roaddata.core.text import pretty_json, read_json
@@ -41,6 +39,8 @@ def locked(out: Path) -> Iterator[Path]:
 
     What a killed command left in the scratch folder is cleared first.
     """
+    from filelock import FileLock, Timeout  # slow to import, and `eval` and `check` write nothing
+
     scratch = out.with_name(f".{out.name}.partial")
     scratch.mkdir(parents=True, exist_ok=True)
     lock = FileLock(scratch / "lock", timeout=0)

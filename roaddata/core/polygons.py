@@ -1,10 +1,12 @@
 """Polygons under COCO's rule, where pixel (x, y) spans x..x+1 and y..y+1."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 import numpy as np
-from pycocotools import mask as coco_mask
+from hotcoco import mask as one_mask
 
 from roaddata.core.limits import MAX_COORDINATE, MAX_OUTLINE_PX, MAX_POINTS, check_count
 from roaddata.core.runs import Array, Mask, Size
@@ -15,7 +17,7 @@ CLIPPED = "shapes clipped to the photo"
 _VISITS = np.array([0, 1, 1, 0, 1, 0, 2, 1, 1, 2, 0, 1, 0, 1, 1, 0], np.uint8)
 
 
-class Polygons(msgspec.Struct, frozen=True, gc=False):
+class Polygons(msgspec.Struct, frozen=True, dict=True):
     """The union of `parts`, each a ring x1, y1, x2, y2... of three or more points."""
 
     size_hw: Size
@@ -25,16 +27,20 @@ class Polygons(msgspec.Struct, frozen=True, gc=False):
         check_count(sum(map(len, self.parts)) // 2, MAX_POINTS, "points in one object")
 
     def rasterise(self) -> Mask:
+        return self._mask
+
+    @cached_property
+    def _mask(self) -> Mask:
         for part in self.parts:
             _check_extent(part)
-        rles = coco_mask.frPyObjects(self.parts, *self.size_hw)
-        rle = rles[0] if len(rles) == 1 else coco_mask.merge(rles)
-        return Mask(self.size_hw, rle["counts"].decode())
+        rles = (one_mask.fr_poly(part, *self.size_hw) for part in self.parts)
+        masks = [Mask(self.size_hw, rle["counts"].decode()) for rle in rles]
+        return masks[0] if len(masks) == 1 else Mask.union(masks, self.size_hw)
 
 
 def _check_extent(part: list[float]) -> None:
     reach = max(max(part), -min(part))
-    if not reach <= MAX_COORDINATE or np.isnan(sum(part)):
+    if not reach <= MAX_COORDINATE or math.isnan(sum(part)):
         raise ValueError(f"a polygon has a coordinate that is not within ±{MAX_COORDINATE:,}")
     if reach * len(part) > MAX_OUTLINE_PX:
         length = np.abs(np.diff(np.reshape(part, (-1, 2)), axis=0)).max(axis=1).sum()
@@ -46,10 +52,16 @@ def rectangle(x0: float, y0: float, x1: float, y1: float) -> list[float]:
     return [x0, y0, x1, y0, x1, y1, x0, y1]
 
 
+def reach_outside(parts: Sequence[Sequence[float]], size_hw: Size) -> float:
+    """How many pixels the farthest vertex lies outside the frame; 0 or less if none does."""
+    height, width = size_hw
+    return max(max(-min(p), max(p[::2]) - width, max(p[1::2]) - height) for p in parts)
+
+
 def within_frame(polygons: Polygons) -> Polygons | Mask:
     """The same pixels, with no vertex outside the frame: `polygons` itself if it has none."""
     height, width = polygons.size_hw
-    if all(min(p) >= 0 and max(p[::2]) <= width and max(p[1::2]) <= height for p in polygons.parts):
+    if reach_outside(polygons.parts, polygons.size_hw) <= 0:
         return polygons
     mask = polygons.rasterise()
     parts = [np.reshape(p, (-1, 2)).clip(0, (width, height)).ravel() for p in polygons.parts]

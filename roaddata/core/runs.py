@@ -1,4 +1,8 @@
-"""Masks as runs of pixels down the columns, which is COCO's order."""
+"""Masks as runs of pixels down the columns, which is COCO's order.
+
+hotcoco handles one mask several times faster than pycocotools. It is never given a batch, for
+which it would start threads that do not survive a fork.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -6,6 +10,7 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
+from hotcoco import mask as one_mask
 from numpy.typing import DTypeLike, NDArray
 from pycocotools import mask as coco_mask
 
@@ -13,6 +18,9 @@ Array = NDArray[Any]
 Size = tuple[int, int]  # (height, width)
 Box = tuple[float, float, float, float]  # (x, y, width, height)
 Window = tuple[slice, slice]  # (rows, columns)
+# In COCO's string a number is 5 bits a character, low bits first; bit 5 says that more follow.
+_MORE = bytes(range(80, 112))
+_KINDS = b"?" * 48 + b"." * 32 + b"+" * 32 + b"?" * 144  # by character: wrong, last or not last
 
 
 class Mask(msgspec.Struct, frozen=True, gc=False):
@@ -24,15 +32,16 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def from_counts(cls, counts: Sequence[int], size_hw: Size) -> Self:
         """From run lengths that alternate between outside and inside, outside first."""
-        rle = coco_mask.frPyObjects({"size": size_hw, "counts": counts}, *size_hw)
-        return cls(size_hw, rle["counts"].decode())
+        return cls(size_hw, one_mask.rle_to_string({"size": size_hw, "counts": counts}))
 
     @classmethod
     def from_bounds(cls, bounds: Array, size_hw: Size) -> Self:
         """From start, end, start, end... of runs that do not touch, as column-major indices."""
-        edges = np.concatenate(([0], bounds, [size_hw[0] * size_hw[1]]))
-        counts = (edges[1:] - edges[:-1]).tolist()
-        return cls.from_counts(counts if counts[-1] else counts[:-1], size_hw)
+        if not len(bounds):
+            return cls.from_counts([size_hw[0] * size_hw[1]], size_hw)
+        counts = [bounds.item(0), *(bounds[1:] - bounds[:-1]).tolist()]
+        rest = size_hw[0] * size_hw[1] - bounds.item(-1)
+        return cls.from_counts([*counts, rest] if rest else counts, size_hw)
 
     @classmethod
     def from_array(
@@ -66,25 +75,45 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def area(self) -> int:
-        return int(coco_mask.area(self.rle))
+        return one_mask.area(self.rle)
 
     @property
     def box(self) -> Box:
-        x, y, width, height = coco_mask.toBbox(self.rle).tolist()
+        x, y, width, height = one_mask.to_bbox(self.rle).tolist()
         return x, y, width, height
 
+    def check(self) -> None:
+        """Raise ValueError unless the string is well formed and its runs fill the frame exactly."""
+        kinds, pixels = self.counts.encode().translate(_KINDS), self.size_hw[0] * self.size_hw[1]
+        if not kinds.endswith(b".") or b"?" in kinds or b"+" * 7 in kinds:
+            raise ValueError("RLE counts are not a COCO string")
+        try:  # hotcoco adds the runs up quickly, but gives the sum only for too small a frame
+            one_mask.area({"size": (1, pixels - 1), "counts": self.counts})
+        except ValueError as error:
+            if f"total counts {pixels} exceed" in str(error):
+                return
+        check_counts(self.run_lengths(), self.size_hw)
+
     def run_lengths(self) -> Array:
-        """Undo COCO's compression. Raises ValueError unless the runs fill the frame exactly."""
-        counts, _ = _numbers(self.counts)
-        # From the fourth on, each is stored as its difference from the one two before.
-        counts[1::2] = counts[1::2].cumsum()
-        counts[2::2] = counts[2::2].cumsum()
-        check_counts(counts, self.size_hw)
-        return counts
+        """Undo COCO's compression."""
+        return all_run_lengths([self])[0]
 
     def patch(self) -> tuple[Array, Window]:
         """The pixels inside the tight box, as (h, w) bool, and where that box lies."""
-        return _patch(self, self.run_lengths())
+        (x, y, width, height), rows = map(int, self.box), self.size_hw[0]
+        window = slice(y, y + height), slice(x, x + width)
+        if not width:
+            return np.zeros((0, 0), bool), window
+        # Only the box's columns are decoded. No number in the string depends on the first or the
+        # last, so the first run can be shortened, and a last one outside the mask left off.
+        text = one_mask.merge([self.rle, self.rle])["counts"]  # now without empty runs
+        if len(text.translate(None, _MORE)) % 2:
+            text = text[:-1].rstrip(_MORE)
+        rest = text.lstrip(_MORE)[1:]
+        first = one_mask.area({"size": self.size_hw, "counts": b"0" + text[: -len(rest)]})
+        start = Mask.from_counts([first - x * rows], self.size_hw).counts.encode()
+        columns = one_mask.decode({"size": (rows, width), "counts": start + rest})
+        return columns[window[0]].view(bool).copy(), window
 
     def array(self) -> Array:
         """The whole frame, (H, W) bool."""
@@ -92,8 +121,8 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
 
     def overlaps(self, *others: "Mask") -> bool:
         """Whether any of `others` shares a pixel with this mask."""
-        ious = coco_mask.iou([self.rle], [other.rle for other in others], [0] * len(others))
-        return bool(np.any(ious))
+        shared = (one_mask.merge([self.rle, other.rle], intersect=True) for other in others)
+        return any(map(one_mask.area, shared))
 
     def without(self, other: "Mask") -> "Mask":
         outside = Mask.from_counts([0, *other.run_lengths().tolist()], self.size_hw)
@@ -101,66 +130,25 @@ class Mask(msgspec.Struct, frozen=True, gc=False):
         return Mask(self.size_hw, left["counts"].decode())
 
 
-def _patch(mask: Mask, counts: Array) -> tuple[Array, Window]:
-    (x, y, width, height), rows = map(int, mask.box), mask.size_hw[0]
-    edges, inside = np.zeros(len(counts) + 1, np.int64), np.zeros(len(counts), bool)
-    edges[1:], inside[1::2] = counts.cumsum(), True
-    edges = np.minimum(np.maximum(edges, x * rows), (x + width) * rows)
-    columns = inside.repeat(edges[1:] - edges[:-1]).reshape(width, rows)
-    window = slice(y, y + height), slice(x, x + width)
-    return columns[:, window[0]].T.copy(), window
-
-
-def _numbers(text: str) -> tuple[Array, Array]:
-    """The numbers in COCO's string, and the position of each one's last character."""
-    # Each number is 5 bits a character, low bits first; bit 5 says that more follow.
-    codes = np.frombuffer(text.encode(), np.uint8) - np.uint8(48)
-    if len(codes) and codes[-1] < 32 and codes.max() < 64:
-        last = (codes < 32).nonzero()[0]
-        numbers = ((codes[last] ^ 16).view(np.int8) - 16).astype(np.int64)  # bit 4 is the sign
-        longer = (codes[last - 1] > 31).nonzero()[0]
-        for back in range(1, 8):  # few numbers are long
-            if not len(longer):
-                return numbers, last
-            at = last[longer] - back
-            numbers[longer] = 32 * numbers[longer] + (codes[at] & 31)
-            longer = longer[codes[at - 1] > 31]
-    raise ValueError("RLE counts are not a COCO string")
-
-
-def all_fill(masks: Sequence[Mask], size_hw: Size) -> bool:
-    """Whether no mask's `run_lengths` would raise."""
-    return not masks or _joined_runs(masks, size_hw) is not None
-
-
 def all_run_lengths(masks: Sequence[Mask]) -> list[Array]:
-    """The `run_lengths` of each of one frame's masks."""
-    if len(masks) < 2 or not (joined := _joined_runs(masks, masks[0].size_hw)):
-        return [mask.run_lengths() for mask in masks]
-    counts, starts = joined
-    return [counts[start:end] for start, end in pairwise([*starts.tolist(), len(counts)])]
-
-
-def _joined_runs(masks: Sequence[Mask], size_hw: Size) -> tuple[Array, Array] | None:
-    """All runs and where each mask's start, five times quicker than one by one; None if broken."""
+    """The `run_lengths` of each mask, five times quicker than one by one."""
+    if not masks:
+        return []
     texts = [mask.counts for mask in masks]
-    if not all("0" <= text[-1:] < "P" for text in texts):  # each must end with a whole number
-        return None
-    try:
-        numbers, last = _numbers("".join(texts))
-    except ValueError:
-        return None
-    ends = last.searchsorted(list(accumulate(map(len, texts))))
-    starts = np.concatenate(([0], ends[:-1]))
-    sums = np.concatenate(([0, 0], numbers))
-    sums[::2], sums[1::2] = sums[::2].cumsum(), sums[1::2].cumsum()
-    # A run is the sum of every second number back to its mask's second or third.
-    own = starts.repeat(ends - starts)
-    place = np.arange(len(numbers)) - own
-    counts = sums[2:] - sums[own + np.minimum(place, 2 - (place & 1))]
-    pixels = size_hw[0] * size_hw[1]
-    fit = counts.min() >= 0 and counts.max() <= pixels
-    return (counts, starts) if fit and (np.add.reduceat(counts, starts) == pixels).all() else None
+    codes = np.frombuffer("".join(texts).encode(), np.uint8) - np.uint8(48)
+    last = (codes < 32).nonzero()[0]
+    numbers = ((codes[last] ^ 16).view(np.int8) - 16).astype(np.int64)  # bit 4 is the sign
+    longer, back = (codes[last - 1] > 31).nonzero()[0], 1
+    while len(longer):  # few numbers are long
+        at = last[longer] - back
+        numbers[longer] = 32 * numbers[longer] + (codes[at] & 31)
+        longer, back = longer[codes[at - 1] > 31], back + 1
+    ends = last.searchsorted(list(accumulate(map(len, texts)))).tolist()
+    own = [numbers[start:end] for start, end in pairwise([0, *ends])]
+    for counts in own:  # from the fourth on, each is stored as its difference from two before
+        np.add.accumulate(counts[1::2], out=counts[1::2])
+        np.add.accumulate(counts[2::2], out=counts[2::2])
+    return own
 
 
 def check_counts(counts: Array, size_hw: Size) -> None:
@@ -190,19 +178,43 @@ def label_runs(ids: Array, lowest: int = 0) -> tuple[Array, Array]:
 
 def masks_of(ids: Array, lowest: int = 1) -> dict[int, Mask]:
     """The mask of every value from `lowest` up in an (H, W) map, in one pass, by rising value."""
-    edges, values = label_runs(ids, lowest)
+    return masks_in(*label_runs(ids, lowest), ids.shape, lowest)
+
+
+def masks_in(edges: Array, values: Array, size_hw: Size, lowest: int = 1) -> dict[int, Mask]:
+    """As `masks_of`, from the map's runs."""
     kept = np.flatnonzero(values >= lowest)
     if not len(kept):
         return {}
     keys = values[kept] << 31 | kept
     keys.sort()
     values, order = keys >> 31, keys & 0x7FFFFFFF
-    bounds = np.stack((edges[order], edges[order + 1]), axis=1)
-    cuts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    bounds = np.empty(2 * len(order), np.int64)
+    bounds[::2], bounds[1::2] = edges[order], edges[order + 1]
+    cuts = [0, *((values[1:] != values[:-1]).nonzero()[0] + 1).tolist(), len(values)]
     return {
-        int(values[start]): Mask.from_bounds(bounds[start:stop].ravel(), ids.shape)
+        values.item(start): Mask.from_bounds(bounds[2 * start : 2 * stop], size_hw)
         for start, stop in pairwise(cuts)
     }
+
+
+def topmost_runs(masks: Sequence[Mask], size_hw: Size) -> tuple[Array, Array]:
+    """The `label_runs` of the map that has i + 1 where mask i is on top, without painting it."""
+    own = [counts[: len(counts) & ~1].cumsum() for counts in all_run_lengths(masks)]
+    bounds = np.concatenate([[0, size_hw[0] * size_hw[1]], *own])  # start, end, start, end...
+    numbers = np.arange(len(own) + 1).repeat([1, *(len(each) // 2 for each in own)])
+    cuts, places = np.unique(bounds, return_inverse=True)
+    firsts, lengths = places[::2], places[1::2] - places[::2]
+    # The cuts part the frame into pieces. Two spans of 2**k pieces cover any run, and each span
+    # hands its number down to its halves, so the work does not grow with the depth of overlap.
+    top, levels = np.zeros(len(cuts) - 1, np.int64), np.frexp(lengths * (numbers > 0))[1] - 1
+    for level in range(levels.max(), -1, -1):
+        span, at = 1 << level, (levels == level).nonzero()[0]
+        top[span:] = np.maximum(top[span:], top[:-span])
+        np.maximum.at(top, firsts[at], numbers[at])
+        np.maximum.at(top, firsts[at] + lengths[at] - span, numbers[at])
+    changes = np.concatenate(([True], top[1:] != top[:-1], [True]))
+    return cuts[changes], top[changes[:-1]]
 
 
 def paint(masks: Iterable[Mask], values: Iterable[int], size_hw: Size, dtype: DTypeLike) -> Array:
@@ -212,8 +224,7 @@ def paint(masks: Iterable[Mask], values: Iterable[int], size_hw: Size, dtype: DT
 
 def paint_over(canvas: Array, masks: Iterable[Mask], values: Iterable[int]) -> Array:
     """Paint each mask in its value onto the (H, W) `canvas`, in place; later masks win."""
-    masks = list(masks)
-    for mask, counts, value in zip(masks, all_run_lengths(masks), values, strict=True):
-        patch, window = _patch(mask, counts)
+    for mask, value in zip(masks, values, strict=True):
+        patch, window = mask.patch()
         np.copyto(canvas[window], value, where=patch, casting="unsafe")
     return canvas

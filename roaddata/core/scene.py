@@ -11,7 +11,7 @@ import msgspec
 from roaddata.core.errors import RoadDataError
 from roaddata.core.images import LabelMap, Photo, check_size
 from roaddata.core.polygons import Polygons, rectangle
-from roaddata.core.runs import Array, Box, Mask, Size, masks_of, paint
+from roaddata.core.runs import Array, Box, Mask, Size, masks_in, paint, topmost_runs
 
 NO_PIXEL = "it covers no pixel of the photo"
 
@@ -97,7 +97,7 @@ class Scene:
         masks = [instance.mask(self.size_hw) for instance in shaped]
         areas = [mask.area for mask in masks]
         if Mask.union(masks, self.size_hw).area < sum(areas):
-            visible = masks_of(paint(masks, range(1, len(masks) + 1), self.size_hw, "int32"))
+            visible = masks_in(*topmost_runs(masks, self.size_hw), self.size_hw)
         else:
             visible = {i + 1: mask for i, mask in enumerate(masks) if areas[i]}
         trimmed = sum(mask.area < areas[i - 1] for i, mask in visible.items())

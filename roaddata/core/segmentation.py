@@ -16,30 +16,26 @@ class Rle(TypedDict):
 Segmentation = Rle | list[list[int | float] | int | float] | None
 
 
-def parse_segmentation(
-    field: Any, size_hw: Size, *, check_runs: bool = True
-) -> tuple[Mask | Polygons | None, int]:
-    """The shape in a decoded `Segmentation`, and how many parts of under 3 points were dropped.
-
-    Without `check_runs`, the caller checks compressed RLE before anything decodes it.
-    """
+def parse_segmentation(field: Any, size_hw: Size) -> tuple[Mask | Polygons | None, int]:
+    """The shape in a decoded `Segmentation`, and how many parts of under 3 points were dropped."""
     if not field:
         return None, 0
     if isinstance(field, dict):
         check_rle_size(field, size_hw)
         if isinstance(field["counts"], str):
             mask = Mask(size_hw, field["counts"])
-            if check_runs:
-                mask.run_lengths()
+            mask.check()
             return mask, 0
         check_counts(np.array(field["counts"] or [0], np.int64), size_hw)
         return Mask.from_counts(field["counts"], size_hw), 0
-    parts = field if isinstance(field[0], list) else [field]
-    if len({type(item) is list for item in field}) > 1:
+    if len(kinds := set(map(type, field))) > 1 and list in kinds:
         raise ValueError("segmentation mixes numbers and lists")
-    kept = [part for part in parts if len(part) >= 6]
-    if any(len(part) % 2 for part in kept):
-        raise ValueError("a polygon has an odd number of coordinates")
+    parts, kept = field if list in kinds else [field], []
+    for part in parts:
+        if len(part) >= 6:
+            if len(part) % 2:
+                raise ValueError("a polygon has an odd number of coordinates")
+            kept.append(part)
     return Polygons(size_hw, kept) if kept else None, len(parts) - len(kept)
 
 

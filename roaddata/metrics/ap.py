@@ -1,6 +1,6 @@
 """COCO box and mask AP. hotcoco does the matching.
 
-Its threads do not survive a fork, so code that runs in the workers must not call it.
+Its threads do not survive a fork, so code that runs in the workers must not evaluate with it.
 """
 
 from collections.abc import Iterable, Sequence

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from hotcoco import mask as one_mask
 from pycocotools import mask as coco_mask
 
 from roaddata.core.runs import Array
@@ -31,7 +32,7 @@ def found_counts(
     if confident and truth:
         boxes = [result["bbox"] for result in confident if "bbox" in result]
         if len(boxes) < len(confident):
-            boxes = coco_mask.toBbox([result["segmentation"] for result in confident])
+            boxes = [one_mask.to_bbox(result["segmentation"]) for result in confident]
         true_boxes = np.array([instance.box_xywh for instance in truth], float)
         iou = coco_mask.iou(np.array(boxes, float), true_boxes, crowd.tolist())
         close = (iou >= LEAST_IOU) & (labels[:, None] == true_labels)

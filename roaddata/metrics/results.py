@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict
 
 from roaddata.core.dataset import Dataset
 from roaddata.core.errors import BadFile
-from roaddata.core.runs import Box, Mask, Size, all_fill
+from roaddata.core.runs import Box, Mask, Size
 from roaddata.core.segmentation import Segmentation, parse_segmentation
 from roaddata.core.text import read_json
 from roaddata.metrics.ap import Result
@@ -53,17 +53,12 @@ def read_results(path: Path, dataset: Dataset, classes: tuple[str, ...]) -> Pred
 
 
 def _checked(path: Path, results: dict[int, Result], size_hw: Size) -> Guess:
-    size, fields = list(size_hw), [result.get("segmentation") for result in results.values()]
-    texts = [f["counts"] for f in fields if type(f) is dict and f.get("size") == size]
-    ready = len(texts) == len(fields) and all(type(text) is str for text in texts)
-    ready = ready and all_fill([Mask(size_hw, text) for text in texts], size_hw)
     for place, result in results.items():
         try:
-            if not ready and (field := result.pop("segmentation", None)):
+            if field := result.pop("segmentation", None):
                 shape = parse_segmentation(field, size_hw)[0] or Mask.union([], size_hw)
-                result["segmentation"] = (
-                    shape if isinstance(shape, Mask) else shape.rasterise()
-                ).rle
+                mask = shape if isinstance(shape, Mask) else shape.rasterise()
+                result["segmentation"] = mask.rle
             if not math.isfinite(result["score"]):
                 raise ValueError(f"the score is {result['score']}")
             if "bbox" in result and not min(result["bbox"][2:]) >= 0:

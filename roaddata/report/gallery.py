@@ -91,14 +91,15 @@ def _with_changes_marked(copy: Scene, original: Scene) -> Scene:
 
 def _layers(scene: Scene, spectra: bool) -> dict[str, bytes]:
     size_hw = fitted(scene.size_hw, min(max(*scene.size_hw, 512), _SIDE))
-    layers = {"photo": backdrop(scene, size_hw), "labels": overlay(scene, size_hw=size_hw)}
+    photo = backdrop(scene, size_hw)
+    layers = {"photo": photo, "labels": overlay(scene, photo=photo)}
     for mask in scene.pasted:
-        outline(layers["photo"], mask)
+        outline(photo, mask)
     if spectra:
         from roaddata.spectra import scene_spectra  # Numba is slow to import
 
         stride = max(max(scene.size_hw) // _SIDE, 1)
-        fields = scene_spectra(scene).normalised()[:4, ::stride, ::stride]
+        fields, dimmed = scene_spectra(scene).normalised()[:4, ::stride, ::stride], photo // 5
         for name, picture in zip(("nearest", "farthest"), spectra_pictures(fields), strict=True):
-            layers[name] = cv2.add(resized(picture, size_hw), layers["photo"] // 5)
+            layers[name] = cv2.add(resized(picture, size_hw), dimmed)
     return {name: jpeg(picture) for name, picture in layers.items()}

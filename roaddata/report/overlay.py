@@ -57,13 +57,19 @@ def backdrop(scene: Scene, size_hw: Size | None = None) -> Array:
 
 
 def overlay(
-    scene: Scene, *, least_score: float = 0.3, size_hw: Size | None = None, names: bool = True
+    scene: Scene,
+    *,
+    least_score: float = 0.3,
+    size_hw: Size | None = None,
+    names: bool = True,
+    photo: Array | None = None,
 ) -> Array:
     """(H, W, 3) RGB: the semantic map tinted, and each object in a colour of its own, named.
 
-    Pasted regions are outlined in white. `size_hw` draws it at another size.
+    Pasted regions are outlined in white. `size_hw` draws it at another size, and `photo` is its
+    `backdrop`, if that is at hand.
     """
-    picture = backdrop(scene, size_hw)
+    picture = backdrop(scene, size_hw) if photo is None else photo.copy()
     if scene.semantic:
         palette = np.zeros((256, 3), np.uint8)
         for value, name in scene.semantic.legend.items():
@@ -103,7 +109,8 @@ def outline(picture: Array, mask: Mask, colour: Colour = (255, 255, 255), tint: 
     under = picture[rows, columns]
     patch = _sampled(patch.view(np.uint8), under.shape[:2])
     if tint:
-        shade = np.hstack((np.eye(3) * (1 - tint), np.multiply(colour, tint)[:, None]))
+        shade = np.zeros((3, 4))
+        shade.flat[::5], shade[:, 3] = 1 - tint, [tint * level for level in colour]
         cv2.copyTo(cv2.transform(under, shade), patch, under)
     offset = columns.start, rows.start
     rings, _ = cv2.findContours(patch, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset)

@@ -1,5 +1,6 @@
 """The spectra of a whole dataset, written in parallel, whole or not at all."""
 
+import io
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from roaddata.core.errors import BadFiles, RoadDataError
 from roaddata.core.images import look_up
 from roaddata.core.names import with_distinct_names
 from roaddata.core.output import seal, staged
-from roaddata.core.runs import paint_over
+from roaddata.core.runs import Mask, paint_over
 from roaddata.core.scene import Scene
 from roaddata.core.selection import usual_classes
 from roaddata.spectra.fields import distance_spectra
@@ -53,19 +54,21 @@ def scene_spectra(scene: Scene, semantic_classes: Sequence[str] = ()) -> StoredS
     Crowds, boxes without a mask, void, and semantic classes that are not among
     `semantic_classes`, if any are given, are marked IGNORE.
     """
-    flat = scene.flattened(keep_boxes=True)
-    objects = [o for o in flat.objects if o.shape and not o.crowd]
+    return _flat_spectra(scene.flattened(keep_boxes=True), semantic_classes)
+
+
+def _flat_spectra(scene: Scene, semantic_classes: Sequence[str]) -> StoredSpectra:
+    objects = [o for o in scene.objects if o.shape and not o.crowd]
     masks = [instance.mask(scene.size_hw) for instance in objects]
     ids = np.zeros(scene.size_hw, id_type(len(objects)))
     spectra = distance_spectra(paint_over(ids, masks, range(1, len(masks) + 1)))
-    unknown = [o.mask(scene.size_hw) for o in flat.objects if o.crowd or not o.shape]
+    unknown = [o.mask(scene.size_hw) for o in scene.objects if o.crowd or not o.shape]
     unknown += [scene.void] if scene.void else []
     if scene.semantic and semantic_classes:
         table = scene.semantic.table(dict.fromkeys(semantic_classes, 0), default=1)
-        ignore = look_up(table, scene.semantic.values).view(bool)
-    else:
-        ignore = np.zeros(scene.size_hw, bool)
-    ids[paint_over(ignore, unknown, [True] * len(unknown)) & (ids == 0)] = IGNORE
+        ids[look_up(table, scene.semantic.values).view(bool) & (ids == 0)] = IGNORE
+    for patch, window in map(Mask.patch, unknown):
+        ids[window][patch & (ids[window] == 0)] = IGNORE
     labels = [instance.label for instance in objects]
     return StoredSpectra(spectra.nearest, spectra.farthest, spectra.instances, ids, labels)
 
@@ -128,14 +131,15 @@ def _write(root: Path, semantic_classes: Sequence[str], frame: Frame) -> _Writte
     if not scene.labelled:
         return None
     scene = scene.flattened(keep_boxes=True)
-    spectra, path = scene_spectra(scene, semantic_classes), root / f"{_stem(frame)}.npz"
+    spectra, path = _flat_spectra(scene, semantic_classes), root / f"{_stem(frame)}.npz"
     path.parent.mkdir(parents=True, exist_ok=True)
     make_way(path)
+    write_spectra(buffer := io.BytesIO(), spectra)  # it seeks, which is slow in a file
     with path.open("xb") as file:
-        write_spectra(file, spectra)
+        size = file.write(buffer.getbuffer())
     ignored = Counter(
         "a crowd region, marked to be ignored" if o.crowd else "a box without a mask"
         for o in scene.objects
         if o.crowd or not o.shape
     )
-    return _Written(spectra.labels, path.stat().st_size, scene.dropped + ignored, scene.notes)
+    return _Written(spectra.labels, size, scene.dropped + ignored, scene.notes)

@@ -1,5 +1,7 @@
 """Photos, label images, names and class spellings."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -98,3 +100,18 @@ def test_the_commonest_spelling_wins():
 def test_slips_are_told_from_other_words():
     assert all(nearly_equal("stone", slip) for slip in ("stones", "stnoe", "ston", "st one"))
     assert not any(map(nearly_equal, ("car", "class1", "box"), ("cat", "class2", "dust")))
+
+
+def test_a_png_is_refused_wherever_pillow_finds_it_damaged(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 5, 3), np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        for data in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            try:
+                Image.open(io.BytesIO(data)).verify()
+            except (OSError, SyntaxError, ValueError):
+                with pytest.raises(BadFile):
+                    Photo(path, data).verify((6, 5))
+            else:
+                Photo(path, data).verify((6, 5))

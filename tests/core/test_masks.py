@@ -1,14 +1,25 @@
 """Runs and polygons, against NumPy and pycocotools."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from pycocotools import mask as coco_mask
 from scipy import ndimage
 
 from roaddata.core.polygons import Polygons, one_ring, trace, within_frame
-from roaddata.core.runs import Mask, all_fill, all_run_lengths, label_runs, masks_of, paint
+from roaddata.core.runs import (
+    Mask,
+    all_run_lengths,
+    label_runs,
+    masks_of,
+    paint,
+    topmost_runs,
+)
 from tests.converters.files import SIZE, SQUARE, block, drawn, rle
 
 shapes = array_shapes(min_dims=2, max_dims=2, max_side=14)
@@ -58,25 +69,79 @@ def test_union_difference_and_painting():
     assert (paint([a, b], [1, 2], SIZE, "u1") == np.where(second, 2, first)).all()
 
 
-def test_checking_many_masks_at_once_agrees_with_checking_each():
+@given(st.lists(st.integers(0, 30), max_size=12))
+def test_runs_of_no_length_change_nothing(cuts):
+    counts = np.diff([0, *sorted(cuts), 30])
+    bitmap = np.repeat(np.arange(len(counts)) % 2, counts).reshape(6, 5).T
+    mask = Mask.from_counts(counts.tolist(), (5, 6))
+    assert (mask.array() == bitmap).all()
+    assert (mask.area, mask.box) == (bitmap.sum(), tuple(coco_mask.toBbox(rle(bitmap))))
+
+
+@given(arrays(bool, st.tuples(st.integers(0, 6), st.integers(1, 12), st.integers(1, 12))))
+def test_the_topmost_runs_are_those_of_the_painted_map(stack):
+    ids = np.zeros(stack.shape[1:], int)
+    for number, bitmap in enumerate(stack, start=1):
+        ids[bitmap] = number
+    edges, values = topmost_runs([Mask.from_array(bitmap) for bitmap in stack], ids.shape)
+    assert (np.repeat(values, np.diff(edges)) == ids.T.ravel()).all()
+    assert np.diff(values).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_masks_start_no_thread_that_a_fork_would_lose():
+    code = """
+import os, numpy as np
+from roaddata.core.polygons import Mask, Polygons
+mask = Mask.from_array(np.random.default_rng(0).random((900, 900)) < 0.5)
+before = os.listdir("/proc/self/task")
+mask.check(), Polygons((900, 900), [[0, 0, 900, 0, 0, 900]] * 50).rasterise()
+mask.area, mask.patch(), mask.overlaps(*[mask] * 50), mask.without(mask)
+assert os.listdir("/proc/self/task") == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def plain_runs(text):
+    """COCO's string, read a character at a time. None if it is malformed."""
+    counts, number, shift = [], 0, 0
+    for code in (ord(character) - 48 for character in text):
+        if not 0 <= code < 64 or shift > 30:
+            return None
+        number, shift = number | (code & 31) << shift, shift + 5
+        if code < 32:
+            counts.append(number - ((code >> 4) << shift) + (counts[-2] if len(counts) > 2 else 0))
+            number = shift = 0
+    return None if shift else counts
+
+
+def test_a_mutated_string_is_refused_unless_its_runs_fill_the_frame():
     rng, verdicts = np.random.default_rng(0), set()
-    for _ in range(300):
-        texts = [rle(rng.random((9, 7)) < rng.random() ** 3)["counts"] for _ in range(3)]
-        which = rng.integers(3)
-        at = rng.integers(len(texts[which]))
-        if rng.random() < 0.6:
-            new = rng.choice(["", "0", "5", "O", "a", "~", "é", "11"])
-            texts[which] = texts[which][:at] + new + texts[which][at + 1 :]
-        masks = [Mask((9, 7), text) for text in texts]
-        try:
-            sound = all(len(mask.run_lengths()) for mask in masks)
-        except ValueError:
-            sound = False
-        assert all_fill(masks, (9, 7)) == sound
-        verdicts.add(sound)
-        for mask, counts in zip(masks, all_run_lengths(masks), strict=True) if sound else ():
-            assert counts.tolist() == mask.run_lengths().tolist()
+    changes = ["", "0", "5", "O", "a", "~", "é", "11", "PPPPPP4", "PPPPPPL", "PPPPPPPP0", "\0"]
+    for _ in range(3000):
+        text = rle(rng.random((9, 7)) < rng.random() ** 3)["counts"]
+        at = rng.integers(len(text) + 1)
+        mask = Mask((9, 7), text[:at] + changes[rng.integers(12)] + text[at + rng.integers(2) :])
+        counts = plain_runs(mask.counts)
+        verdicts.add(sound := bool(counts) and min(counts) >= 0 and sum(counts) == 63)
+        if sound:
+            mask.check()
+            found = all_run_lengths([mask, Mask((9, 7), text), mask])
+            assert [own.tolist() for own in found] == [counts, plain_runs(text), counts]
+        else:
+            with pytest.raises(ValueError):
+                mask.check()
     assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("reach", [60, 400, 20_000])
+def test_polygons_have_pycocotools_pixels(reach):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        shape = rng.integers(1, 4), 2 * rng.integers(3, 9)
+        parts = rng.uniform(-reach / 3, reach, shape).round(rng.integers(3)).tolist()
+        expected = coco_mask.merge(coco_mask.frPyObjects(parts, *SIZE))["counts"].decode()
+        assert Polygons(SIZE, parts).rasterise().counts == expected
 
 
 def test_a_square_of_side_10_has_100_pixels():

@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -162,7 +163,10 @@ def test_boxes_alone_have_no_mask_ap(score):
 
 
 def _rle(*counts):
-    return {"size": SIZE, "counts": Mask.from_counts(counts, SIZE).counts}
+    return {
+        "size": SIZE,
+        "counts": coco_mask.frPyObjects({"size": SIZE, "counts": counts}, *SIZE)["counts"].decode(),
+    }
 
 
 @pytest.mark.parametrize(
