@@ -1,16 +1,19 @@
-"""Every data command and its Python call, on generated inputs, beside the floor that its files set.
+"""Every data command and its Python call, on generated inputs, beside its floor and its peers.
 
-python -m benchmarks.commands [--most 50000] [--only COMMAND...] [--inputs NAME...]
+python -m benchmarks.commands [--most 50000] [--only JOB...] [--inputs NAME...] [--peers PYTHON...]
 
 The floor reads and parses the input's labels, decodes its images where the job needs their pixels,
-and encodes and writes, or links, the files that the command wrote.
+and encodes and writes, or links, the files that the command wrote. One PYTHON has hotcoco,
+labelme2coco, pycocotools, supervision and ultralytics; datumaro, with its older OpenCV, another.
 """
 
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,11 +28,14 @@ from isal import isal_zlib
 
 import roaddata
 from benchmarks.measure import ROADDATA, call, command
+from benchmarks.peers import PEERS
 from roaddata.core.images import Photo, encode_png, read_labels
 from roaddata.core.memory import keep_freed_memory
+from roaddata.core.runs import masks_of
 
 FORMATS = ("labelme", "voc", "yolo", "masks", "cityscapes")
 CLASSES = ("person", "car", "bus")
+PATIENCE_SECONDS = 40
 
 
 def write_input(folder, frames, size_wh, objects, suffix):
@@ -166,6 +172,7 @@ def main():
     parser.add_argument("--most", type=int, default=50_000, help="Frames in the largest input.")
     parser.add_argument("--only", nargs="+", default=[""])
     parser.add_argument("--inputs", nargs="+", default=["few", "crowded", "many", "most"])
+    parser.add_argument("--peers", nargs="+", default=[], help="Pythons that have other tools.")
     given = parser.parse_args()
     inputs = {
         "few": (10, (1500, 1000), 1, ".png"),
@@ -178,30 +185,70 @@ def main():
     started = min(command([*ROADDATA, "--help"]).wall for _ in range(9))
     bare = min(command([sys.executable, "-c", ""]).wall for _ in range(9))
     print(f"--help takes {started:.3f} s, of which Python's own start is {bare:.3f} s.")
+    costs = {}
     for name in given.inputs:
         with TemporaryDirectory() as scratch:
             folder, out = Path(scratch), Path(scratch, "out")
             write_input(folder, *inputs[name])
             print(f"\n{name}: frames, size, objects a frame, type = {inputs[name]}")
-            print(f"{'':28}{'command s':>10}{'MB':>6}{'call CPU s':>12}{'floor':>8}{'x':>7}")
+            last = f"{'s x':>7}{'CPU x':>7}{'MB more':>9}"
+            last = last if name == "most" else f"{'call CPU s':>12}{'floor':>8}{'x':>7}"
+            print(f"{'':24}{'command s':>10}{'CPU s':>8}{'MB':>6}{last}")
             for title, job in jobs(folder, out):
                 fits = not (name == "crowded" and title.endswith("voc"))  # it holds 254 masks
                 if fits and any(title.startswith(own) for own in given.only):
-                    print(f"{title:28}{measured(job, out, name == 'most')}", flush=True)
+                    exits = (0, 1) if title == "check" else (0,)
+                    cost = costs[name, title] = command([*ROADDATA, *job.words], out, exits)
+                    line = f"{title:24}{cost.wall:10.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}"
+                    if name != "most":
+                        line += beside_floor_and_peers(title, job, out, given.peers)
+                    elif tenth := costs.get(("many", title)):
+                        line += f"{cost.wall / tenth.wall:7.1f}{cost.cpu / tenth.cpu:7.1f}"
+                        line += f"{cost.megabytes - tenth.megabytes:9.0f}"
+                    print(line, flush=True)
                     if (to := title.removeprefix("convert --to ")) in FORMATS:
                         out.rename(folder / to)
 
 
-def measured(job, out, command_only):
-    cost = command([*ROADDATA, *job.words], out, exits=(0, 1) if "check" in job.words else (0,))
-    line = f"{cost.wall:10.2f}{cost.megabytes:6.0f}"
-    if command_only:
-        return line
+def beside_floor_and_peers(title, job, out, pythons):
     least, seconds = floor(job, out, out.with_name("copy")), []
     while len(seconds) < 3 and sum(seconds) < 1.5:  # a short first call also pays for imports
         shutil.rmtree(out, ignore_errors=True)
         seconds.append(call(job.python).cpu)
-    return f"{line}{min(seconds):12.3f}{least:8.3f}{min(seconds) / least:7.1f}"
+    line = f"{min(seconds):12.3f}{least:8.3f}{min(seconds) / least:7.1f}"
+    for name in PEERS.get(title, ()):
+        tried = (peer(python, title, name, out, min(seconds)) for python in pythons)
+        line += f"\n    {name}: {next(filter(None, tried), 'not installed')}" * bool(pythons)
+    return line
+
+
+def peer(python, title, name, out, our_seconds):
+    """Its time over ours and, for a small dataset, how many of our masks it wrote exactly."""
+    theirs = out.with_name("theirs")
+    words = [python, "-m", "benchmarks.peers", title, name, out.parent, theirs]
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        if "ModuleNotFoundError" in done.stderr:
+            return None
+        if done.returncode:
+            return f"failed with {done.returncode}: {done.stderr.strip().rpartition('\n')[2][:80]}"
+        seconds = float(done.stdout.split()[-1])
+        text = f"{seconds:.3f} s, {seconds / our_seconds:.2f} times ours"
+        if title not in ("spectra", "check", "eval") and len(files(out)) < 100:
+            ours = masks_in(out)
+            text += f"; {(ours & masks_in(theirs)).total():,} of {ours.total():,} masks exact"
+        return text
+    except subprocess.TimeoutExpired:
+        return f"stopped after {PATIENCE_SECONDS} s"
+    finally:
+        shutil.rmtree(theirs, ignore_errors=True)
+
+
+def masks_in(folder):
+    if (folder / "SegmentationObject").is_dir():  # Datumaro's list of classes is empty
+        maps = (np.atleast_3d(read_labels(own)) for own in folder.glob("SegmentationObject/*"))
+        return Counter(m for own in maps for m in masks_of(own.sum(axis=2, dtype=int)).values())
+    return Counter(mask for scene in roaddata.load(folder) for mask in scene.masks())
 
 
 if __name__ == "__main__":

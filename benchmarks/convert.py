@@ -31,7 +31,10 @@ def usual(source: Path, out: Path) -> None:
                 annotations.append(
                     record | {"segmentation": rle | {"counts": rle["counts"].decode()}}
                 )
-    out.write_text(json.dumps({"images": images, "annotations": annotations}))
+    index = {"images": images, "annotations": annotations}
+    out.write_text(
+        json.dumps(index | {"categories": [{"id": i, "name": i} for i in FIVE.values()]})
+    )
 
 
 def main(source: Path) -> None:
