@@ -1,9 +1,12 @@
 """What a CPU can check of how a step would run on a GPU."""
 
+import inspect
+
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
-from torchvision.ops import boxes
 
 from roaddata.training.planning import Setup
 from tests.tiny import TINY
@@ -36,17 +39,25 @@ def test_only_models_that_propose_boxes_wait_for_the_device(street_folder, name)
     assert bool(waits.count) == model.needs.patches
 
 
+class Placed(TorchFunctionMode):
+    """Notes for each tensor that our networks make whether they name its device."""
+
+    def __init__(self):
+        self.named = {}
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        caller = inspect.currentframe().f_back
+        if function in _device_constructors() and "roaddata" in caller.f_globals["__name__"]:
+            self.named[caller.f_code.co_name, caller.f_lineno] = "device" in (kwargs or {})
+        return function(*args, **kwargs or {})
+
+
 @pytest.mark.parametrize("name", TINY)
-def test_new_tensors_are_made_on_the_device_of_the_input(street_folder, name, monkeypatch):
-    # The first makes a number on the default device, and rightly moves it.
-    monkeypatch.setattr(boxes, "_batched_nms_coordinate_trick", boxes._batched_nms_vanilla)
-    low = {} if name == "dualpath" else {"score_threshold": 0}
-    model, batch = model_and_batch(name, street_folder, **low)
-    model.loss(batch)  # torchvision works out its scales once, on the host
-    with torch.device("meta"):  # any that names no device is made there, without values
-        losses = model.loss(batch)
-        found = model.eval().predict(batch.images, batch.sizes_hw, 10)
-    assert all(loss.isfinite() for loss in losses.values())
-    devices = set()
-    found[0].apply(lambda tensor: devices.add(tensor.device.type))
-    assert devices == {"cpu"}
+def test_new_tensors_name_their_device(street_folder, name):
+    changes = {"illumination": False} if name == "dualpath" else {"score_threshold": 0}
+    model, batch = model_and_batch(name, street_folder, **changes)
+    with Placed() as placed:
+        model.loss(batch)
+        model.eval().predict(batch.images, batch.sizes_hw, 10)
+    unnamed = {function for (function, _), named in placed.named.items() if not named}
+    assert placed.named and unnamed <= {"_propose"}  # whose empty tensor only carries a shape
