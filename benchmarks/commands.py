@@ -10,6 +10,7 @@ labelme2coco, pycocotools, supervision and ultralytics; datumaro, with its older
 import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -28,14 +29,13 @@ from isal import isal_zlib
 
 import roaddata
 from benchmarks.measure import ROADDATA, call, command
-from benchmarks.peers import PEERS
+from benchmarks.peers import MOST_SECONDS, PEERS
 from roaddata.core.images import Photo, encode_png, read_labels
 from roaddata.core.memory import keep_freed_memory
 from roaddata.core.runs import masks_of
 
 FORMATS = ("labelme", "voc", "yolo", "masks", "cityscapes")
 CLASSES = ("person", "car", "bus")
-PATIENCE_SECONDS = 40
 
 
 def write_input(folder, frames, size_wh, objects, suffix):
@@ -227,9 +227,11 @@ def peer(python, title, name, out, our_seconds):
     theirs = out.with_name("theirs")
     words = [python, "-m", "benchmarks.peers", title, name, out.parent, theirs]
     try:
-        done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        done = subprocess.run(words, capture_output=True, text=True)
         if "ModuleNotFoundError" in done.stderr:
             return None
+        if done.returncode == -signal.SIGKILL:
+            return f"stopped after {MOST_SECONDS} s"
         if done.returncode:
             return f"failed with {done.returncode}: {done.stderr.strip().rpartition('\n')[2][:80]}"
         seconds = float(done.stdout.split()[-1])
@@ -238,8 +240,6 @@ def peer(python, title, name, out, our_seconds):
             ours = masks_in(out)
             text += f"; {(ours & masks_in(theirs)).total():,} of {ours.total():,} masks exact"
         return text
-    except subprocess.TimeoutExpired:
-        return f"stopped after {PATIENCE_SECONDS} s"
     finally:
         shutil.rmtree(theirs, ignore_errors=True)
 

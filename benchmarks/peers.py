@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.measure import call
 
 INDEX = "coco/annotations/instances_train.json"
-MOST_BYTES = 8 * 2**30
+MOST_BYTES, MOST_SECONDS = 8 * 2**30, 30
 
 
 def supervision(source, target, folder, out):
@@ -127,6 +127,7 @@ PEERS = {
 def main(job, name, folder, out):
     os.environ["OMP_NUM_THREADS"] = "1"
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     seconds = []
     with redirect_stdout(sys.stderr):
         run = PEERS[job][name](Path(folder), Path(out))
