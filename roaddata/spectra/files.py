@@ -50,15 +50,23 @@ def _save_compressed(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
                 header := io.BytesIO(), np.lib.format.header_data_from_array_1_0(array)
             )
             head, body = header.getvalue(), array.ravel("A").view(np.uint8).data
-            deflater, member = isal_zlib.compressobj(1, wbits=-15), zipfile.ZipInfo(f"{name}.npy")
-            packed = deflater.compress(head) + deflater.compress(body) + deflater.flush()
+            member = zipfile.ZipInfo(f"{name}.npy")
             # zipfile takes no other deflater: store the result as it is, then say what it is.
-            archive.writestr(member, packed)
+            archive.writestr(member, _deflated(head, body))
             member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, len(head) + len(body)
             member.CRC = isal_zlib.crc32(body, isal_zlib.crc32(head))
             file.seek(member.header_offset)
             file.write(member.FileHeader())
             file.seek(0, io.SEEK_END)
+
+
+def _deflated(head: bytes, body: memoryview) -> bytes:
+    """One stream of both. ISA-L takes over after `head`: when it starts with no history, its
+    bytes depend on its own address in memory, for about one large array in 4,000.
+    """
+    first, rest = zlib.compressobj(0, wbits=-15), isal_zlib.compressobj(1, wbits=-15, zdict=head)
+    start = first.compress(head) + first.flush(zlib.Z_SYNC_FLUSH)
+    return start + rest.compress(body) + rest.flush()
 
 
 def id_type(count: int) -> np.dtype:
