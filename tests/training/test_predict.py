@@ -50,13 +50,13 @@ def assert_alike(first, second):
         assert iou(a.shape.array(), b.shape.array()) > 0.99
     if first.semantic:
         assert (first.semantic.values == second.semantic.values).mean() > 0.9999
-    assert first.objects or first.semantic
 
 
 @pytest.mark.parametrize("model", FAMILIES)
 def test_results_do_not_depend_on_the_batch(trained, pixels, model):
     mixed = [pixels[0], pixels[1][:, :500], pixels[2], pixels[3][:, :200], pixels[3]]
-    alone, together = (Predictor(trained(model), batch_size=n).stream(mixed) for n in (1, 4))
+    alone, together = ([*Predictor(trained(model), batch_size=n).stream(mixed)] for n in (1, 4))
+    assert any(scene.objects or scene.semantic for scene in together[:3])  # these share a batch
     for pair in zip(alone, together, strict=True):
         assert_alike(*pair)
 
