@@ -28,7 +28,7 @@ import numpy as np
 from isal import isal_zlib
 
 import roaddata
-from benchmarks.measure import ROADDATA, call, command
+from benchmarks.measure import ROADDATA, call, command, least_cpu
 from benchmarks.peers import MOST_SECONDS, PEERS
 from roaddata.core.images import Photo, encode_png, read_labels
 from roaddata.core.memory import keep_freed_memory
@@ -211,13 +211,11 @@ def main():
 
 
 def beside_floor_and_peers(title, job, out, pythons):
-    least, seconds = floor(job, out, out.with_name("copy")), []
-    while len(seconds) < 3 and sum(seconds) < 1.5:  # a short first call also pays for imports
-        shutil.rmtree(out, ignore_errors=True)
-        seconds.append(call(job.python).cpu)
-    line = f"{min(seconds):12.3f}{least:8.3f}{min(seconds) / least:7.1f}"
+    least = floor(job, out, out.with_name("copy"))
+    seconds = least_cpu(job.python, partial(shutil.rmtree, out, ignore_errors=True))
+    line = f"{seconds:12.3f}{least:8.3f}{seconds / least:7.1f}"
     for name in PEERS.get(title, ()):
-        tried = (peer(python, title, name, out, min(seconds)) for python in pythons)
+        tried = (peer(python, title, name, out, seconds) for python in pythons)
         line += f"\n    {name}: {next(filter(None, tried), 'not installed')}" * bool(pythons)
     return line
 

@@ -47,6 +47,15 @@ def call(function: Callable[[], object]) -> Cost:
     return Cost(time.perf_counter() - wall, time.process_time() - cpu)
 
 
+def least_cpu(job, prepare):
+    """The CPU seconds of the best of up to three calls: a short first one also pays for imports."""
+    seconds = []
+    while len(seconds) < 3 and sum(seconds) < 1.5:
+        prepare()
+        seconds.append(call(job).cpu)
+    return min(seconds)
+
+
 def compare(title: str, rivals: Mapping[str, Callable[[], Cost]], rounds: int = 3) -> None:
     """Print each rival's best round, and how many times the first one's time it takes."""
     tried = [[measure() for measure in rivals.values()] for _ in range(rounds)]

@@ -14,7 +14,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import call
+from benchmarks.measure import least_cpu
 
 INDEX = "coco/annotations/instances_train.json"
 MOST_BYTES, MOST_SECONDS = 8 * 2**30, 30
@@ -128,14 +128,14 @@ def main(job, name, folder, out):
     os.environ["OMP_NUM_THREADS"] = "1"
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
-    seconds = []
+
+    def empty():
+        shutil.rmtree(out, ignore_errors=True)
+        Path(out).mkdir()
+
     with redirect_stdout(sys.stderr):
-        run = PEERS[job][name](Path(folder), Path(out))
-        while len(seconds) < 3 and sum(seconds) < 1.5:
-            shutil.rmtree(out, ignore_errors=True)
-            Path(out).mkdir()
-            seconds.append(call(run).cpu)
-    print(min(seconds))
+        seconds = least_cpu(PEERS[job][name](Path(folder), Path(out)), empty)
+    print(seconds)
 
 
 if __name__ == "__main__":
