@@ -154,8 +154,9 @@ def _object_faults(scene: Scene) -> Iterator[tuple[str, str]]:
     for (label, _), members in by_class.items():
         rles = [masks[i].rle for i in members]
         for row in range(1, len(rles), 256):  # in bands, so that memory stays small
-            overlap = coco_mask.iou(rles[row : row + 256], rles, [0] * len(rles))
-            for at in np.flatnonzero(np.tril(overlap >= _SAME_OBJECT, row - 1).any(axis=1)):
+            earlier = rles[: min(row + 256, len(rles)) - 1]
+            same = coco_mask.iou(rles[row : row + 256], earlier, [0] * len(earlier)) >= _SAME_OBJECT
+            for at in np.flatnonzero(np.tril(same, row - 1).any(axis=1)) if same.any() else ():
                 yield "duplicate_object", f": object {members[row + at] + 1} ({label})"
 
 

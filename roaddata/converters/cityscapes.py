@@ -11,6 +11,7 @@ import numpy as np
 
 from roaddata.converters import cityscapes_polygons
 from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
+from roaddata.converters.legends import paint_objects
 from roaddata.converters.names import files_below, split_order
 from roaddata.core.classes import (
     CITYSCAPES,
@@ -24,11 +25,10 @@ from roaddata.core.errors import BadFile, RoadDataError, blame
 from roaddata.core.images import (
     LabelMap,
     Photo,
-    encode_palette_png,
-    encode_png,
     look_up,
     read_indices,
 )
+from roaddata.core.png import label_png
 from roaddata.core.runs import Array, masks_of
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.selection import relabel
@@ -188,13 +188,13 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> None:
                 sink.link(f"{folder}/{stem}_{kind}", file)
     elif scene.labelled:
         labels, ids = _maps(scene, sink)
-        sink.put(f"{base}_labelIds.png", encode_png(labels))
-        sink.put(f"{base}_color.png", encode_palette_png(labels, _COLOURS))
+        sink.put(f"{base}_labelIds.png", label_png(labels))
+        sink.put(f"{base}_color.png", label_png(labels, _COLOURS))
         if sink.dataset.classes:
-            sink.put(f"{base}_instanceIds.png", encode_png(ids))
+            sink.put(f"{base}_instanceIds.png", label_png(ids))
             sink.put(f"{base}_polygons.json", cityscapes_polygons.outline(ids))
         if f"{folder}_labelTrainIds.png" in own:
-            sink.put(f"{base}_labelTrainIds.png", encode_png(look_up(_TRAIN_IDS, labels)))
+            sink.put(f"{base}_labelTrainIds.png", label_png(look_up(_TRAIN_IDS, labels)))
 
 
 def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
@@ -219,10 +219,7 @@ def _maps(scene: Scene, sink: Sink) -> tuple[Array, Array]:
         raise ValueError(f"Cityscapes ids hold 1000 objects of a class, and {crowded[0]} has more")
     sink.notes["crowd regions joined to another of their class"] += crowds.total() - len(crowds)
     ids = labels.astype(np.uint16)
-    for instance, value in zip(scene.objects, values, strict=True):
-        patch, window = instance.mask(scene.size_hw).patch()
-        np.copyto(ids[window], value, where=patch)
-        np.copyto(labels[window], CITYSCAPES_IDS[instance.label], where=patch)
+    paint_objects(scene, labels, CITYSCAPES_IDS, ids, values)
     return labels, ids
 
 

@@ -15,15 +15,17 @@ from typing import Any, Literal
 from roaddata.core.cluster import make_way
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import RoadDataError
-from roaddata.core.images import Photo, encode_png
+from roaddata.core.images import Photo
+from roaddata.core.png import photo_png
 from roaddata.core.polygons import Polygons, trace
 from roaddata.core.runs import Mask
 from roaddata.core.scene import Instance, Scene
 
 MaskForm = Literal["rle", "polygons"] | None
 LinkMode = Literal["link", "copy", "symlink"]
-Parked = tuple[str, int, int]  # a file in PARKING, a start and a length
+Parked = bytes | tuple[str, int, int]  # the data, or a file in PARKING, a start and a length
 PARKING = ".parked"
+_WORTH_PARKING_BYTES = 2048
 _SUFFIXES = {"JPEG": ".jpg", "TIFF": ".tif"}
 
 
@@ -69,6 +71,8 @@ class Sink:
 
     def park(self, data: bytes) -> Parked:
         """Keep `data` on disk for `finish`, as a million annotations would fill the memory."""
+        if len(data) < _WORTH_PARKING_BYTES:
+            return data
         name = f"{platform.node()}-{os.getpid()}-{threading.get_ident()}"
         with open(os.path.join(self.root, PARKING, name), "ab") as file:
             return name, file.tell(), file.write(data)
@@ -76,9 +80,12 @@ class Sink:
     def fetch(self, parked: Iterable[Parked]) -> Iterator[bytes]:
         with ExitStack() as files:
             opened = cache(lambda name: files.enter_context(open(self.root / PARKING / name, "rb")))
-            for name, start, length in parked:
-                opened(name).seek(start)
-                yield opened(name).read(length)
+            for own in parked:
+                if isinstance(own, tuple):
+                    name, start, length = own
+                    opened(name).seek(start)
+                    own = opened(name).read(length)
+                yield own
 
     def link(self, name: str, path: Path) -> None:
         """Place an unchanged file without re-encoding it."""
@@ -113,10 +120,10 @@ class Sink:
         photo.verify(scene.size_hw)
         if photo.header.orientation != 1:
             self.notes["photos turned upright by their EXIF tag, and saved as PNG"] += 1
-            self.put(name, encode_png(photo.pixels))
+            self.put(name, photo_png(photo.pixels))
         elif png and photo.header.format != "PNG":
             self.notes["photos saved again as PNG, which the format requires"] += 1
-            self.put(name, encode_png(photo.pixels))
+            self.put(name, photo_png(photo.pixels))
         elif photo.embedded is not None or photo.array is not None:
             self.put(name, photo.data)
         else:

@@ -14,8 +14,9 @@ import numpy as np
 from roaddata.converters.contract import Sink
 from roaddata.core.classes import class_key
 from roaddata.core.errors import BadFile
-from roaddata.core.images import encode_png, read_labels
+from roaddata.core.images import read_labels
 from roaddata.core.limits import MAX_COORDINATE
+from roaddata.core.png import label_png
 from roaddata.core.polygons import CLIPPED, Polygons, rectangle, within_frame
 from roaddata.core.runs import Mask, Size
 from roaddata.core.scene import NO_PIXEL, Instance, Scene, cover
@@ -162,4 +163,4 @@ def _parts(instance: Instance, sink: Sink) -> list[Shape]:
         return [{"shape_type": "rectangle", "points": [(x, y), (x + width, y + height)]}]
     patch, (rows, columns) = shape.patch()
     corners = [(columns.start, rows.start), (columns.stop - 1, rows.stop - 1)]
-    return [{"shape_type": "mask", "points": corners, "mask": encode_png(patch.view(np.uint8))}]
+    return [{"shape_type": "mask", "points": corners, "mask": label_png(patch.view(np.uint8))}]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -82,15 +82,20 @@ def majority(mask: Mask, values: Array) -> int:
     return int(counts.argmax()) if counts.any() else VOID
 
 
-def class_map(scene: Scene, names: Sequence[str]) -> Array:
-    """(H, W) uint8 positions in `names`: the semantic map or background, under the objects."""
+def ground_map(scene: Scene, names: Sequence[str]) -> Array:
+    """(H, W) uint8 positions in `names`: the semantic map, or else background and void."""
     if scene.semantic:
-        values = scene.semantic.indices(names)
-    else:
-        ground = names.index(BACKGROUND) if BACKGROUND in names else VOID
-        values = np.full(scene.size_hw, ground, np.uint8)
-        if scene.void:
-            paint_over(values, [scene.void], [VOID])
-    shaped = [instance for instance in scene.objects if instance.shape]
-    masks = [instance.mask(scene.size_hw) for instance in shaped]
-    return paint_over(values, masks, [names.index(instance.label) for instance in shaped])
+        return scene.semantic.indices(names)
+    ground = names.index(BACKGROUND) if BACKGROUND in names else VOID
+    values = np.full(scene.size_hw, ground, np.uint8)
+    return paint_over(values, [scene.void], [VOID]) if scene.void else values
+
+
+def paint_objects(
+    scene: Scene, classes: Array, numbers: Mapping[str, int], ids: Array, values: Iterable[int]
+) -> None:
+    """Paint each mask onto `classes` in its class's number, and onto `ids` in its own value."""
+    for instance, value in zip((o for o in scene.objects if o.shape), values, strict=True):
+        patch, window = instance.mask(scene.size_hw).patch()
+        np.copyto(classes[window], numbers[instance.label], where=patch)
+        np.copyto(ids[window], value, where=patch)

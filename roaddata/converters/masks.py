@@ -22,13 +22,13 @@ from roaddata.core.images import (
     LabelMap,
     Photo,
     check_size,
-    encode_png,
     pack_colours,
     read_indices,
     read_labels,
 )
 from roaddata.core.parallel import parallel_map
-from roaddata.core.runs import Array, masks_of, paint
+from roaddata.core.png import label_png
+from roaddata.core.runs import Array, masks_of
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.text import read_json
 
@@ -243,16 +243,20 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> list[_Object] | None
     if not scene.labelled:
         return None
     names, name = _names(sink.dataset), f"{frame.split}/{frame.stem}.png"
-    if scene.semantic and scene.semantic.legend == dict(enumerate(names)):
-        semantic_folder.write_map(sink, frame, scene)
-    else:
-        sink.put(f"{semantic_folder.FOLDER}/{name}", encode_png(legends.class_map(scene, names)))
-    if not sink.dataset.classes:
-        return None
+    unchanged = scene.semantic and scene.semantic.legend == dict(enumerate(names))
+    # An unchanged map is linked, not decoded.
+    classes = np.empty(scene.size_hw, np.uint8) if unchanged else legends.ground_map(scene, names)
+    ids, numbers = np.zeros(scene.size_hw, np.uint16), {own: i for i, own in enumerate(names)}
     if len(scene.objects) > np.iinfo(np.uint16).max:
         raise ValueError("an instance PNG holds 65,535 objects at most")
-    ids = paint(scene.masks(), range(1, len(scene.objects) + 1), scene.size_hw, np.uint16)
-    sink.put(f"instances/{name}", encode_png(ids))
+    legends.paint_objects(scene, classes, numbers, ids, range(1, len(scene.objects) + 1))
+    if unchanged:
+        semantic_folder.write_map(sink, frame, scene)
+    else:
+        sink.put(f"{semantic_folder.FOLDER}/{name}", label_png(classes))
+    if not sink.dataset.classes:
+        return None
+    sink.put(f"instances/{name}", label_png(ids))
     return [_Object(instance.label, instance.crowd) for instance in scene.objects]
 
 

@@ -26,7 +26,8 @@ from roaddata.converters.names import split_order
 from roaddata.core.classes import CITYSCAPES
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, RoadDataError, blame
-from roaddata.core.images import VOID, LabelMap, check_size, encode_png, pack_colours, read_colours
+from roaddata.core.images import VOID, LabelMap, check_size, pack_colours, read_colours
+from roaddata.core.png import label_png
 from roaddata.core.runs import Array, Box, Mask, Size, masks_of, paint_over
 from roaddata.core.scene import Instance, Scene
 from roaddata.core.text import read_bytes, read_json
@@ -211,14 +212,15 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> tuple[Image, Annotat
             number = (number + 1000) % (_NO_SEGMENT - 1) + 1
         segments[number] = Segment(number, category, int(instance.crowd))
         own.append(number)
-    found = masks_of(paint_over(ids, scene.masks(), own))
+    paint_over(ids, masks := scene.masks(), own)
+    found = masks_of(ids) if scene.semantic else dict(sorted(zip(own, masks, strict=True)))
     if found.pop(_NO_SEGMENT, None):
         sink.notes["frames where pixels of an object class lie in no object, and become void"] += 1
     for number, mask in found.items():
         segments[number].area = mask.area
         segments[number].bbox = tuple(map(int, mask.box))  # type: ignore[assignment]
     channels = ids.astype("<i4", copy=False).view(np.uint8).reshape(*scene.size_hw, 4)
-    png = encode_png(cv2.cvtColor(channels, cv2.COLOR_RGBA2RGB))
+    png = label_png(cv2.cvtColor(channels, cv2.COLOR_RGBA2RGB))
     sink.put(f"annotations/panoptic_{frame.split}/{frame.stem}.png", png)
     return image, Annotation(0, f"{frame.stem}.png", [segments[number] for number in found])
 

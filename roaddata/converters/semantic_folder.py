@@ -9,7 +9,7 @@ import msgspec
 
 from roaddata.converters.contract import Sink
 from roaddata.core.dataset import Dataset, Frame
-from roaddata.core.images import encode_png
+from roaddata.core.png import label_png
 from roaddata.core.scene import Scene
 from roaddata.core.text import pretty_json, read_json
 
@@ -36,7 +36,7 @@ def write_map(sink: Sink, frame: Frame, scene: Scene) -> None:
     if scene.semantic.path:
         sink.link(name, scene.semantic.path)
     else:
-        sink.put(name, encode_png(scene.semantic.values))
+        sink.put(name, label_png(scene.semantic.values))
 
 
 def write_legend(sink: Sink, legend: Legend) -> None:

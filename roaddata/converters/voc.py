@@ -22,13 +22,13 @@ from roaddata.core.images import (
     LabelMap,
     Photo,
     check_size,
-    encode_palette_png,
     pack_colours,
     read_labels,
 )
 from roaddata.core.limits import checked_size
 from roaddata.core.names import safe_name
 from roaddata.core.parallel import parallel_map
+from roaddata.core.png import label_png
 from roaddata.core.runs import Array, masks_of, paint_over
 from roaddata.core.scene import NO_PIXEL, Instance, Scene
 from roaddata.core.text import read_lines
@@ -300,9 +300,8 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> bool:
         sink.notes["photos named .jpg, as VOC's readers expect, though they are not JPEGs"] += 1
     if not scene.labelled:
         return False
-    masks = [instance.mask(scene.size_hw) for instance in scene.objects if instance.shape]
-    if len(masks) >= VOID:
-        raise ValueError(f"VOC holds {VOID - 1} masks a frame, not {len(masks)}")
+    if (masks := sum(instance.shape is not None for instance in scene.objects)) >= VOID:
+        raise ValueError(f"VOC holds {VOID - 1} masks a frame, not {masks}")
     only_boxes = scene.objects and not masks and not scene.semantic
     if sink.dataset.classes:
         xml = voc_xml.write(name, scene.size_hw, scene.objects, not only_boxes)
@@ -313,13 +312,15 @@ def _write_frame(sink: Sink, frame: Frame, scene: Scene) -> bool:
         )
     if only_boxes:
         return False
-    classes = legends.class_map(scene, _names(sink.dataset))
-    sink.put(f"{_CLASS}/{frame.stem}.png", encode_palette_png(classes, PALETTE))
+    names = _names(sink.dataset)
+    classes = legends.ground_map(scene, names)
+    ids = (classes == VOID) * np.uint8(VOID)
+    paint_over(ids, [scene.void] if scene.void else [], [VOID] * bool(scene.void))
+    numbers = {name: i for i, name in enumerate(names)}
+    legends.paint_objects(scene, classes, numbers, ids, range(1, masks + 1))
+    sink.put(f"{_CLASS}/{frame.stem}.png", label_png(classes, PALETTE))
     if sink.dataset.classes:
-        ids = (classes == VOID) * np.uint8(VOID)
-        paint_over(ids, [scene.void] if scene.void else [], [VOID] * bool(scene.void))
-        paint_over(ids, masks, range(1, len(masks) + 1))
-        sink.put(f"{_OBJECT}/{frame.stem}.png", encode_palette_png(ids, PALETTE))
+        sink.put(f"{_OBJECT}/{frame.stem}.png", label_png(ids, PALETTE))
     return True
 
 

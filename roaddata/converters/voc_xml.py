@@ -1,11 +1,12 @@
 """Pascal VOC's XML files. Their boxes count from 1 and include both ends."""
 
+import html
 import math
 from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, fromstring, indent, tostring
+from xml.etree.ElementTree import Element, fromstring
 
 import msgspec
 
@@ -16,6 +17,30 @@ from roaddata.core.text import read_bytes, read_text
 
 FLAGS = ("truncated", "difficult", "occluded")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# ElementTree would take longer to write these than the frame's two PNGs take.
+_FILE = """\
+<annotation>
+\t<filename>{}</filename>
+\t<size>
+\t\t<width>{}</width>
+\t\t<height>{}</height>
+\t\t<depth>3</depth>
+\t</size>
+\t<segmented>{:d}</segmented>
+{}</annotation>
+"""
+_OBJECT = """\
+\t<object>
+\t\t<name>{}</name>
+\t\t<pose>{}</pose>
+{}\t\t<bndbox>
+\t\t\t<xmin>{}</xmin>
+\t\t\t<ymin>{}</ymin>
+\t\t\t<xmax>{}</xmax>
+\t\t\t<ymax>{}</ymax>
+\t\t</bndbox>
+\t</object>
+"""
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -83,28 +108,22 @@ def _number(element: Element, tag: str, default: float | None = None) -> float:
 
 
 def write(file_name: str, size_hw: Size, objects: Sequence[Instance], segmented: bool) -> bytes:
-    root = Element("annotation")
-    size = {"width": size_hw[1], "height": size_hw[0], "depth": 3}
-    _add(root, {"filename": file_name, "size": size, "segmented": int(segmented)})
+    items = []
     for instance in objects:
         x, y, width, height = instance.box_xywh
         left, top = round(x) + 1, round(y) + 1
         corners = left, top, max(round(x + width), left), max(round(y + height), top)
         own = instance.attributes or {}
-        fields = {"name": instance.label, "pose": own.get("pose", "Unspecified")}
-        fields |= {f: int(bool(own.get(f))) for f in FLAGS if f in own or f != "occluded"}
-        _add(root, {"object": fields | {"bndbox": dict(zip(_CORNERS, corners, strict=True))}})
-    indent(root, "\t")
+        names = _escaped(instance.label), _escaped(str(own.get("pose", "Unspecified")))
+        flags = (f for f in FLAGS if f in own or f != "occluded")
+        lines = "".join(f"\t\t<{f}>{bool(own.get(f)):d}</{f}>\n" for f in flags)
+        items.append(_OBJECT.format(*names, lines, *corners))
+    text = _FILE.format(_escaped(file_name), *size_hw[::-1], segmented, "".join(items))
     # Plain ASCII with character references, which every reader decodes alike.
-    return tostring(root) + b"\n"
+    return text.encode("ascii", "xmlcharrefreplace")
 
 
-def _add(parent: Element, fields: Mapping[str, Any]) -> None:
-    for tag, value in fields.items():
-        child = SubElement(parent, tag)
-        if isinstance(value, dict):
-            _add(child, value)
-        elif (text := str(value)).isprintable() or min(text) >= " ":
-            child.text = text
-        else:
-            raise ValueError(f"XML cannot hold the control character in {text!r}")
+def _escaped(text: str) -> str:
+    if text and min(text) < " ":
+        raise ValueError(f"XML cannot hold the control character in {text!r}")
+    return html.escape(text, quote=False)

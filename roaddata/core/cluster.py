@@ -4,7 +4,6 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -66,7 +65,7 @@ def make_way(path: Path | str) -> None:
 
 def cluster_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """In order. Both are sent to each worker once, and then only ranges of positions."""
-    from distributed import KilledWorker
+    from distributed import CancelledError, KilledWorker
 
     client, in_flight, start, size = _client.get(), deque[Any](), 0, 1
     job = client.submit(bytes, pickle.dumps((function, items)), pure=False)
@@ -82,9 +81,8 @@ def cluster_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterato
     except KilledWorker as error:
         raise RoadDataError("one batch has killed several workers; is memory short?") from error
     finally:
-        with suppress(
-            TimeoutError, CancelledError
-        ):  # a task cannot be stopped, and may still write
+        # A task cannot be stopped, and may still write.
+        with suppress(TimeoutError, CancelledError):
             for future in in_flight:
                 future.exception(_PATIENCE_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Photos and label maps in files, each through the fastest codec that is right for it."""
+"""Reading photos and label maps, each through the fastest codec that is right for it."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,11 +10,11 @@ from typing import Self
 
 import kornia_rs
 import numpy as np
-from isal.isal_zlib import crc32
 from PIL import Image
 
 from roaddata.core.errors import BadFile, blame
 from roaddata.core.limits import checked_size
+from roaddata.core.png import check_chunks, photo_png
 from roaddata.core.runs import Array, Size
 from roaddata.core.text import read_bytes
 
@@ -38,18 +38,11 @@ def _opened(path: Path, data: bytes) -> Iterator[Image.Image]:
 
 
 def _verify(image: Image.Image, data: bytes) -> None:
-    """Raise unless the file is whole. For a PNG, Pillow's own checksums take ten times as long."""
-    if image.format != "PNG":
+    """Raise unless the file is whole."""
+    if image.format == "PNG":
+        check_chunks(data)
+    else:
         image.load()
-        return
-    view, start, kind = memoryview(data), 8, b""
-    while kind != b"IEND":  # a chunk is its length, its kind, its data, and a checksum
-        end = start + 8 + int.from_bytes(view[start : start + 4])
-        if (kind := data[start + 4 : start + 8]) != b"IEND" and end + 4 > len(data):
-            raise ValueError("the PNG file is truncated")
-        if kind != b"IEND" and crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
-            raise ValueError(f"the PNG file is damaged: a wrong checksum at byte {end:,}")
-        start = end + 4
 
 
 def _decode_png(data: bytes, size_hw: Size, mode: str = "rgb") -> Array:
@@ -103,7 +96,7 @@ class Photo:
     @cached_property
     def data(self) -> bytes:
         if self.array is not None:
-            return encode_png(self.array)
+            return photo_png(self.array)
         return read_bytes(self.path) if self.embedded is None else self.embedded
 
     @cached_property
@@ -206,20 +199,6 @@ def pack_colours(rgb: Array) -> Array:
     # Each pixel is read as four bytes, the last of which belongs to its neighbour.
     padded = np.append(rgb, np.uint8(0))
     return np.ndarray(rgb.shape[:2], "<u4", padded, strides=(3 * rgb.shape[1], 3)) & 0xFFFFFF
-
-
-def encode_png(pixels: Array) -> bytes:
-    """(H, W) uint8 or uint16, or (H, W, 3) uint8 RGB."""
-    image = kornia_rs.image.Image.fromarray(np.ascontiguousarray(np.atleast_3d(pixels)))
-    return image.encode("png", compress_level=1)
-
-
-def encode_palette_png(indices: Array, colours: Array) -> bytes:
-    """(H, W) uint8 indices into (N, 3) uint8 `colours`."""
-    image, buffer = Image.fromarray(indices), io.BytesIO()
-    image.putpalette(colours.tobytes())
-    image.save(buffer, "png", bits=8, compress_level=1)
-    return buffer.getvalue()
 
 
 def look_up(table: Array, values: Array) -> Array:

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from roaddata.core.dataset import Frame
 
-_FORBIDDEN = re.compile(
-    r'[<>:"|?*\x00-\x1f\udc80-\udcff]'
-)  # on Windows; the same rule holds everywhere
+# On Windows; the same rule holds everywhere.
+_FORBIDDEN = re.compile(r'[<>:"|?*\x00-\x1f\udc80-\udcff]')
 
 
 def safe_name(name: str) -> str:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing.context import BaseContext
 from typing import Any
@@ -90,6 +89,8 @@ def _results[T, R](
 def _pooled[T, R](
     function: Callable[[T], R], items: Sequence[T], batches: Sequence[range], workers: int
 ) -> Iterator[R | BadFile]:
+    from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor  # slow to import
+
     workers = min(workers, 61) if sys.platform == "win32" else workers  # the most that it allows
     pool = ProcessPoolExecutor(workers, process_context(), _start_worker, (function, items))
     in_flight: deque[Future[list[Any]]] = deque()

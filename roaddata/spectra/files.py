@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 from isal import isal_zlib
 
+from roaddata.core.deflate import deflated
 from roaddata.core.errors import blame
 from roaddata.core.runs import Array
 from roaddata.spectra.fields import Instances, Spectra
@@ -43,7 +44,7 @@ def write_spectra(file: IO[bytes], spectra: StoredSpectra) -> None:
 
 
 def _save_compressed(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    """What `np.savez_compressed` writes, through a deflater that is some twenty times faster."""
+    """What `np.savez_compressed` writes, through a faster deflater."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             np.lib.format.write_array_header_1_0(
@@ -52,21 +53,12 @@ def _save_compressed(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
             head, body = header.getvalue(), array.ravel("A").view(np.uint8).data
             member = zipfile.ZipInfo(f"{name}.npy")
             # zipfile takes no other deflater: store the result as it is, then say what it is.
-            archive.writestr(member, _deflated(head, body))
+            archive.writestr(member, deflated(head, body))
             member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, len(head) + len(body)
             member.CRC = isal_zlib.crc32(body, isal_zlib.crc32(head))
             file.seek(member.header_offset)
             file.write(member.FileHeader())
             file.seek(0, io.SEEK_END)
-
-
-def _deflated(head: bytes, body: memoryview) -> bytes:
-    """One stream of both. ISA-L takes over after `head`: when it starts with no history, its
-    bytes depend on its own address in memory, for about one large array in 4,000.
-    """
-    first, rest = zlib.compressobj(0, wbits=-15), isal_zlib.compressobj(1, wbits=-15, zdict=head)
-    start = first.compress(head) + first.flush(zlib.Z_SYNC_FLUSH)
-    return start + rest.compress(body) + rest.flush()
 
 
 def id_type(count: int) -> np.dtype:

@@ -19,10 +19,11 @@ from roaddata.converters.names import files_below
 from roaddata.converters.writing import save
 from roaddata.core.dataset import Dataset, Frame
 from roaddata.core.errors import BadFile, BadFiles, RoadDataError
-from roaddata.core.images import PHOTO_SUFFIXES, LabelMap, Photo, encode_png
+from roaddata.core.images import PHOTO_SUFFIXES, LabelMap, Photo
 from roaddata.core.names import with_distinct_names
 from roaddata.core.output import RECORD, seal, staged
 from roaddata.core.parallel import parallel_map, progress, spread
+from roaddata.core.png import label_png
 from roaddata.core.runs import Array
 from roaddata.core.scene import Scene
 from roaddata.core.sequences import frame_name
@@ -198,7 +199,7 @@ class _Job:
         base, semantic = self.spool / str(number), None
         if self.to:
             if scene.semantic:
-                (png := base.with_suffix(".png")).write_bytes(encode_png(scene.semantic.values))
+                (png := base.with_suffix(".png")).write_bytes(label_png(scene.semantic.values))
                 semantic = LabelMap.from_file(png, scene.semantic.legend, scene.size_hw)
             objects = scene.objects if self.keeps_all else sure
             order = 1 if self.to == "coco" else -1  # later objects lie on top

@@ -2,14 +2,16 @@
 
 import io
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from roaddata.core.classes import nearly_equal, usual_spellings
 from roaddata.core.errors import BadFile
-from roaddata.core.images import Photo, encode_png, pack_colours, read_colours, read_labels
+from roaddata.core.images import Photo, pack_colours, read_colours, read_labels
 from roaddata.core.names import safe_name
+from roaddata.core.png import check_chunks, label_png
 from roaddata.core.sequences import sequence_of
 from tests.converters.files import SIZE, encoded, picture, put
 
@@ -17,7 +19,21 @@ from tests.converters.files import SIZE, encoded, picture, put
 def test_16_bit_labels_keep_both_bytes(tmp_path):
     ids = np.array([[26, 26000], [26001, 65535]], np.uint16)
     assert (read_labels(put(tmp_path / "theirs.png", ids)) == ids).all()
-    assert (np.array(Image.open(put(tmp_path / "ours.png", encode_png(ids)))) == ids).all()
+
+
+@pytest.mark.parametrize("size_hw", [(1, 1), (1, 63), (32, 1), (7, 9), (300, 500)])
+@pytest.mark.parametrize("kind", ["L", "I;16", "RGB", "P"])
+def test_label_pngs_open_alike_in_pillow_and_opencv(size_hw, kind):
+    rng, dtype = np.random.default_rng(0), np.uint16 if kind == "I;16" else np.uint8
+    shape = (*size_hw, 3) if kind == "RGB" else size_hw
+    values = rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)[::-1]
+    palette = rng.integers(0, 256, (256, 3), np.uint8) if kind == "P" else None
+    check_chunks(data := label_png(values, palette))
+    image = Image.open(io.BytesIO(data))
+    assert image.mode == kind and np.array_equal(image, values)
+    theirs = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    theirs = theirs[..., ::-1] if theirs.ndim == 3 else theirs
+    assert np.array_equal(theirs, values if palette is None else palette[values])
 
 
 def test_a_palette_gives_indices_or_colours_as_asked(tmp_path):
