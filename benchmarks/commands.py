@@ -10,7 +10,6 @@ labelme2coco, pycocotools, supervision and ultralytics; datumaro, with its older
 import argparse
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -29,13 +28,15 @@ from isal import isal_zlib
 
 import roaddata
 from benchmarks.measure import ROADDATA, call, command, least_cpu
-from benchmarks.peers import MOST_SECONDS, PEERS
-from roaddata.core.images import Photo, encode_png, read_labels
+from benchmarks.peers import PEERS
+from roaddata.core.images import Photo, pack_colours, read_labels
 from roaddata.core.memory import keep_freed_memory
+from roaddata.core.png import label_png, photo_png
 from roaddata.core.runs import masks_of
 
 FORMATS = ("labelme", "voc", "yolo", "masks", "cityscapes")
 CLASSES = ("person", "car", "bus")
+MOST_SECONDS = 40  # for a peer; RLIMIT_CPU would round its CPU clock to whole ticks
 
 
 def write_input(folder, frames, size_wh, objects, suffix):
@@ -144,7 +145,7 @@ def maker(path):
     if path.suffix == ".json":
         return partial(msgspec.json.encode, msgspec.json.decode(path.read_bytes()))
     if path.suffix == ".png":
-        return partial(encode_png, read_labels(path))
+        return partial(photo_png if is_photo(path) else label_png, read_labels(path))
     if path.suffix == ".jpg":
         return lambda pixels=cv2.imread(path): cv2.imencode(".jpg", pixels)[1]  # noqa: B008
     if path.suffix == ".npz":
@@ -225,27 +226,29 @@ def peer(python, title, name, out, our_seconds):
     theirs = out.with_name("theirs")
     words = [python, "-m", "benchmarks.peers", title, name, out.parent, theirs]
     try:
-        done = subprocess.run(words, capture_output=True, text=True)
+        done = subprocess.run(words, capture_output=True, text=True, timeout=MOST_SECONDS)
         if "ModuleNotFoundError" in done.stderr:
             return None
-        if done.returncode == -signal.SIGKILL:
-            return f"stopped after {MOST_SECONDS} s"
         if done.returncode:
             return f"failed with {done.returncode}: {done.stderr.strip().rpartition('\n')[2][:80]}"
         seconds = float(done.stdout.split()[-1])
-        text = f"{seconds:.3f} s, {seconds / our_seconds:.2f} times ours"
+        text = f"{seconds:.4f} s, {seconds / our_seconds:.2f} times ours"
         if title not in ("spectra", "check", "eval") and len(files(out)) < 100:
             ours = masks_in(out)
             text += f"; {(ours & masks_in(theirs)).total():,} of {ours.total():,} masks exact"
         return text
+    except subprocess.TimeoutExpired:
+        return f"stopped after {MOST_SECONDS} s"
     finally:
         shutil.rmtree(theirs, ignore_errors=True)
 
 
 def masks_in(folder):
-    if (folder / "SegmentationObject").is_dir():  # Datumaro's list of classes is empty
-        maps = (np.atleast_3d(read_labels(own)) for own in folder.glob("SegmentationObject/*"))
-        return Counter(m for own in maps for m in masks_of(own.sum(axis=2, dtype=int)).values())
+    """From the object maps where there are any: Datumaro's classes do not read back."""
+    places = "SegmentationObject/*", "annotations/panoptic_*/*", "gtFine/**/*_instanceIds.png"
+    if maps := [read_labels(path) for place in places for path in folder.glob(place)]:
+        maps = [pack_colours(own) if own.ndim == 3 else own for own in maps]
+        return Counter(mask for own in maps for mask in masks_of(own).values())
     return Counter(mask for scene in roaddata.load(folder) for mask in scene.masks())
 
 

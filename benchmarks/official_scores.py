@@ -13,7 +13,7 @@ import numpy as np
 from cityscapesscripts.helpers.labels import id2label
 from PIL import Image
 
-from roaddata.core.images import encode_png
+from roaddata.core.png import label_png
 from roaddata.core.runs import Mask, masks_of
 
 THINGS = [i for i, label in id2label.items() if label.hasInstances and not label.ignoreInEval]
@@ -50,9 +50,9 @@ def write_predictions(data: Path, out: Path, duplicates: int = 1) -> None:
         name, rng = path.name.removesuffix("_gtFine_instanceIds.png"), np.random.default_rng(seed)
         ids = disturb(np.asarray(Image.open(path)), rng)
         labels = np.where(ids >= 1000, ids // 1000, ids).astype(np.uint8)
-        (out / f"semantic/{name}_pred.png").write_bytes(encode_png(labels))
+        (out / f"semantic/{name}_pred.png").write_bytes(label_png(labels))
         colours = np.dstack((ids & 255, ids >> 8, ids * 0)).astype(np.uint8)
-        (out / f"panoptic/{name}.png").write_bytes(encode_png(colours))
+        (out / f"panoptic/{name}.png").write_bytes(label_png(colours))
         segments, lines = [], []
         for value, mask in masks_of(ids).items():
             label = value // 1000 if value >= 1000 else value
@@ -64,7 +64,7 @@ def write_predictions(data: Path, out: Path, duplicates: int = 1) -> None:
                 x, y = (columns.start, rows.start) + copy * rng.integers(-2, 3, 2)
                 own, score = Mask.from_array(patch, ids.shape, (x, y)), round(rng.random(), 2)
                 file = f"masks/{name}_{len(lines)}.png"
-                (out / "lists" / file).write_bytes(encode_png(own.array() * np.uint8(255)))
+                (out / "lists" / file).write_bytes(label_png(own.array() * np.uint8(255)))
                 lines.append(f"{file} {label} {score}\n")
                 found = {"image_id": name, "category_id": label, "score": score}
                 results.append(found | {"segmentation": own.rle})

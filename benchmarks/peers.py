@@ -6,6 +6,7 @@ It prints the call's CPU seconds, without imports. Each peer is a function that 
 needs and returns the call.
 """
 
+import json
 import os
 import resource
 import shutil
@@ -17,7 +18,7 @@ from pathlib import Path
 from benchmarks.measure import least_cpu
 
 INDEX = "coco/annotations/instances_train.json"
-MOST_BYTES, MOST_SECONDS = 8 * 2**30, 30
+MOST_BYTES = 8 * 2**30
 
 
 def supervision(source, target, folder, out):
@@ -79,17 +80,65 @@ def hotcoco(job, folder, out):
     return run
 
 
-def datumaro(to_voc, folder, out):
+def datumaro(source, target, folder, out):
     from datumaro import Dataset
 
     def run():
-        if to_voc:
-            data = Dataset.import_from(str(folder / "coco"), "coco_instances")
+        data = Dataset.import_from(str(folder / source.partition("_")[0]), source)
+        if source == "coco_instances":
             data.transform("polygons_to_masks")
-            data.export(str(out), "voc_segmentation", save_media=True, label_map="source")
-        else:
-            data = Dataset.import_from(str(folder / "voc"), "voc_segmentation")
-            data.export(str(out), "coco_instances", save_media=True)
+        options = {"label_map": "source"} if target == "voc_segmentation" else {}
+        data.export(str(out), target, save_media=True, **options)
+
+    return run
+
+
+def pycocotools_to_masks(folder, out):
+    """The usual script: each object decoded over the whole frame, and painted."""
+    import numpy as np
+    from PIL import Image
+    from pycocotools.coco import COCO
+
+    def run():
+        index = COCO(folder / INDEX)
+        for kind in ("images", "semantic", "instances"):
+            (out / kind).mkdir()
+        for number, image in index.imgs.items():
+            size_hw, name = (image["height"], image["width"]), Path(image["file_name"])
+            classes, ids = np.zeros(size_hw, np.uint8, "F"), np.zeros(size_hw, np.uint16, "F")
+            for value, own in enumerate(index.imgToAnns[number], start=1):
+                inside = index.annToMask(own).view(bool)
+                np.copyto(classes, own["category_id"], where=inside)
+                np.copyto(ids, value, where=inside)
+            for kind, values in (("semantic", classes), ("instances", ids)):
+                Image.fromarray(values).save(out / kind / f"{name.stem}.png", compress_level=1)
+            (out / "images" / name).hardlink_to(folder / "coco/images/train" / name)
+
+    return run
+
+
+def pycocotools_from_masks(folder, out):
+    """The usual script: each value compared with the whole map, and encoded."""
+    import numpy as np
+    from PIL import Image
+    from pycocotools import mask
+
+    def run():
+        images, annotations = [], []
+        for number, path in enumerate(sorted(folder.glob("masks/instances/*/*")), start=1):
+            ids = np.asfortranarray(Image.open(path))
+            classes = np.asfortranarray(Image.open(str(path).replace("/instances/", "/semantic/")))
+            height, width = ids.shape
+            images.append({"id": number, "file_name": path.name, "height": height, "width": width})
+            for value in np.unique(ids[ids > 0]):
+                rle = mask.encode((inside := ids == value).view(np.uint8))
+                own = {"id": len(annotations) + 1, "image_id": number, "area": int(mask.area(rle))}
+                own["category_id"] = int(classes.T.flat[inside.T.argmax()])
+                own["bbox"] = mask.toBbox(rle).tolist()
+                annotations.append(own | {"segmentation": rle | {"counts": rle["counts"].decode()}})
+        categories = [{"id": i, "name": str(i)} for i in (1, 2, 3)]
+        index = {"images": images, "annotations": annotations, "categories": categories}
+        (out / "instances.json").write_text(json.dumps(index))
 
     return run
 
@@ -108,8 +157,14 @@ def scipy(folder, out):
 
 PEERS = {
     "convert --to labelme": {"supervision": partial(supervision, "coco", "labelme")},
-    "convert --to voc": {"Datumaro": partial(datumaro, True)},
-    "convert voc": {"Datumaro": partial(datumaro, False)},
+    "convert --to voc": {"Datumaro": partial(datumaro, "coco_instances", "voc_segmentation")},
+    "convert --to masks": {"pycocotools": pycocotools_to_masks},
+    "convert masks": {"pycocotools": pycocotools_from_masks},
+    "convert --to cityscapes": {"Datumaro": partial(datumaro, "coco_instances", "cityscapes")},
+    "convert --to coco-panoptic": {
+        "Datumaro": partial(datumaro, "coco_instances", "coco_panoptic")
+    },
+    "convert voc": {"Datumaro": partial(datumaro, "voc_segmentation", "coco_instances")},
     "convert --to yolo": {
         "Ultralytics": ultralytics,
         "supervision": partial(supervision, "coco", "yolo"),
@@ -119,7 +174,7 @@ PEERS = {
         "supervision": partial(supervision, "labelme", "coco"),
     },
     "convert yolo": {"supervision": partial(supervision, "yolo", "coco")},
-    "convert cityscapes": {"a mask per object": mask_per_object},
+    "convert cityscapes": {"a mask per object": mask_per_object},  # Datumaro reads no instances
     "spectra": {"SciPy": scipy},
 } | {job: {"hotcoco": partial(hotcoco, job)} for job in ("merge", "split", "check", "eval")}
 
@@ -127,7 +182,6 @@ PEERS = {
 def main(job, name, folder, out):
     os.environ["OMP_NUM_THREADS"] = "1"
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
 
     def empty():
         shutil.rmtree(out, ignore_errors=True)

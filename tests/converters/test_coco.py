@@ -42,6 +42,18 @@ def test_annotation_ids_are_issued_again_from_1(convert, ids):
     assert [a["id"] for a in file["annotations"]] == [1, 2]
 
 
+def test_frames_with_many_and_few_objects_keep_their_own(tmp_path):
+    counts = [1, 200, 0, 2, 150, 1]
+    scenes = [
+        scene_of(*(("car", block(i % 40, n, i % 40 + 2, n + 2)) for i in range(count)))
+        for n, count in enumerate(counts)
+    ]
+    roaddata.save(dataset_of(*scenes), tmp_path / "out")
+    index = COCO(tmp_path / "out/annotations/instances_train.json")
+    tops = [[own["bbox"][1] for own in index.imgToAnns[number]] for number in index.imgs]
+    assert tops == [[n] * count for n, count in enumerate(counts)]
+
+
 def test_category_0_gaps_and_text_image_ids_keep_a_map_to_the_originals(convert):
     categories = [{"id": 7, "name": "bus"}, {"id": 0, "name": "car"}]
     records = [
