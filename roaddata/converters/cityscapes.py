@@ -12,7 +12,7 @@ import numpy as np
 from roaddata.converters import cityscapes_polygons
 from roaddata.converters.contract import Format, ReadOptions, Sink, Writer
 from roaddata.converters.legends import paint_objects
-from roaddata.converters.names import files_below, split_order
+from roaddata.converters.names import files_below, relative, split_order
 from roaddata.core.classes import (
     CITYSCAPES,
     CITYSCAPES_IDS,
@@ -64,7 +64,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
 
     files: dict[str, dict[str, Path]] = {}  # by "<split>/<city>/<frame>"
     for file in files_below(labels, (".png", ".json")):
-        if match := _LABEL_FILE.fullmatch(file.as_posix()[len(labels.as_posix()) + 1 :]):
+        if match := _LABEL_FILE.fullmatch(relative(file, labels)):
             kind, suffix = match[2].split(".")
             files.setdefault(match[1], {})[f"{kind}.{suffix.lower()}"] = file
         else:
@@ -72,7 +72,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
     splits = {key.partition("/")[0] for key in files} | {"test"}
     photo_of = {}
     for file in files_below(photos, (".png", ".jpg")) if photos else ():
-        key = file.relative_to(photos or "").with_suffix("").as_posix().removesuffix(_PHOTO)
+        key = relative(file, photos or path).rpartition(".")[0].removesuffix(_PHOTO)
         if key.partition("/")[0] in splits:
             photo_of[key] = file
         else:

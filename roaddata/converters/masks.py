@@ -74,7 +74,7 @@ def _files(path: Path, options: ReadOptions) -> dict[str, dict[str, Path]]:
     """Each frame's files, by the path and stem that they share once role words are taken out."""
     frames: dict[str, dict[str, Path]] = {}
     images = list(files_below(path, PHOTO_SUFFIXES))
-    not_png = {file.with_suffix("") for file in images if file.suffix.lower() != ".png"}
+    not_png = {str(file).rpartition(".")[0] for file in images if file.suffix.lower() != ".png"}
     for file in images:
         *folders, _ = relative(file, path).split("/")
         role, stem = None, file.stem
@@ -86,7 +86,7 @@ def _files(path: Path, options: ReadOptions) -> dict[str, dict[str, Path]]:
         if file.suffix.lower() == ".png" and (not role or (role == "photo" and not options.record)):
             if ending := _ENDING.search(stem):
                 role = "instances" if ending["instances"] else "semantic"
-            elif not role and file.with_suffix("") in not_png:
+            elif not role and str(file).rpartition(".")[0] in not_png:
                 role = "semantic"
         if role in ("semantic", "instances") and not options.record:
             stem = _ENDING.sub("", stem)

@@ -93,7 +93,10 @@ def read(encoding: str | None, path: Path) -> Annotation:
 
 
 def _text(element: Element, tag: str) -> str:
-    return (element.findtext(tag) or "").strip()
+    """`tag` may be "parent/child". ElementTree's own paths are ten times slower."""
+    parent, _, tag = tag.rpartition("/")
+    found = element.find(parent) if parent else element
+    return "" if found is None else found.findtext(tag, "").strip()
 
 
 def _number(element: Element, tag: str, default: float | None = None) -> float:
