@@ -192,19 +192,20 @@ def main():
             folder, out = Path(scratch), Path(scratch, "out")
             write_input(folder, *inputs[name])
             print(f"\n{name}: frames, size, objects a frame, type = {inputs[name]}")
-            last = f"{'s x':>7}{'CPU x':>7}{'MB more':>9}"
+            last = f"{'s x':>7}{'CPU x':>7}{'user x':>8}{'MB more':>9}"
             last = last if name == "most" else f"{'call CPU s':>12}{'floor':>8}{'x':>7}"
-            print(f"{'':24}{'command s':>10}{'CPU s':>8}{'MB':>6}{last}")
+            print(f"{'':27}{'command s':>10}{'CPU s':>8}{'MB':>6}{last}")
             for title, job in jobs(folder, out):
                 fits = not (name == "crowded" and title.endswith("voc"))  # it holds 254 masks
                 if fits and any(title.startswith(own) for own in given.only):
                     exits = (0, 1) if title == "check" else (0,)
                     cost = costs[name, title] = command([*ROADDATA, *job.words], out, exits)
-                    line = f"{title:24}{cost.wall:10.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}"
+                    line = f"{title:27}{cost.wall:10.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}"
                     if name != "most":
                         line += beside_floor_and_peers(title, job, out, given.peers)
                     elif tenth := costs.get(("many", title)):
                         line += f"{cost.wall / tenth.wall:7.1f}{cost.cpu / tenth.cpu:7.1f}"
+                        line += f"{cost.user / tenth.user:8.1f}"
                         line += f"{cost.megabytes - tenth.megabytes:9.0f}"
                     print(line, flush=True)
                     if (to := title.removeprefix("convert --to ")) in FORMATS:

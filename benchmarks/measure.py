@@ -20,6 +20,7 @@ code = subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode
 assert str(code) in sys.argv[1].split(), f"{sys.argv[2:]} exited with {code}"
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+print(usage.ru_utime)
 """
 
 
@@ -28,6 +29,7 @@ class Cost:
     wall: float  # seconds
     cpu: float  # seconds, over all processes
     megabytes: float | None = None  # the peak of the largest process
+    user: float | None = None  # the part of `cpu` outside the kernel
 
 
 def command(
