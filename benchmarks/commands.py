@@ -15,7 +15,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +27,7 @@ import numpy as np
 from isal import isal_zlib
 
 import roaddata
-from benchmarks.measure import ROADDATA, call, command, least_cpu
+from benchmarks.measure import ROADDATA, Cost, call, command, least_cpu
 from benchmarks.peers import PEERS
 from roaddata.core.images import Photo, pack_colours, read_labels
 from roaddata.core.memory import keep_freed_memory
@@ -175,6 +175,8 @@ def main():
     parser.add_argument("--inputs", nargs="+", default=["few", "crowded", "many", "most"])
     parser.add_argument("--peers", nargs="+", default=[], help="Pythons that have other tools.")
     given = parser.parse_args()
+    if "most" in given.inputs and "many" not in given.inputs[: given.inputs.index("most")]:
+        parser.error("the input `most` is compared with `many`, which must come before it")
     inputs = {
         "few": (10, (1500, 1000), 1, ".png"),
         "crowded": (10, (1920, 1080), 1000, ".jpg"),
@@ -186,30 +188,43 @@ def main():
     started = min(command([*ROADDATA, "--help"]).wall for _ in range(9))
     bare = min(command([sys.executable, "-c", ""]).wall for _ in range(9))
     print(f"--help takes {started:.3f} s, of which Python's own start is {bare:.3f} s.")
-    costs = {}
-    for name in given.inputs:
-        with TemporaryDirectory() as scratch:
-            folder, out = Path(scratch), Path(scratch, "out")
+    with TemporaryDirectory() as scratch:
+        for name in given.inputs:
+            folder = Path(scratch, name)
             write_input(folder, *inputs[name])
             print(f"\n{name}: frames, size, objects a frame, type = {inputs[name]}")
             last = f"{'s x':>7}{'CPU x':>7}{'user x':>8}{'MB more':>9}"
             last = last if name == "most" else f"{'call CPU s':>12}{'floor':>8}{'x':>7}"
             print(f"{'':27}{'command s':>10}{'CPU s':>8}{'MB':>6}{last}")
-            for title, job in jobs(folder, out):
+            for title, job in jobs(folder, out := folder / "out"):
                 fits = not (name == "crowded" and title.endswith("voc"))  # it holds 254 masks
                 if fits and any(title.startswith(own) for own in given.only):
-                    exits = (0, 1) if title == "check" else (0,)
-                    cost = costs[name, title] = command([*ROADDATA, *job.words], out, exits)
-                    line = f"{title:27}{cost.wall:10.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}"
-                    if name != "most":
+                    if name == "most":
+                        line = beside_a_tenth(title, folder, folder.with_name("many"))
+                    else:
+                        line = columns(run(title, folder))
                         line += beside_floor_and_peers(title, job, out, given.peers)
-                    elif tenth := costs.get(("many", title)):
-                        line += f"{cost.wall / tenth.wall:7.1f}{cost.cpu / tenth.cpu:7.1f}"
-                        line += f"{cost.user / tenth.user:8.1f}"
-                        line += f"{cost.megabytes - tenth.megabytes:9.0f}"
-                    print(line, flush=True)
+                    print(f"{title:27}{line}", flush=True)
                     if (to := title.removeprefix("convert --to ")) in FORMATS:
                         out.rename(folder / to)
+
+
+def run(title, folder):
+    words = dict(jobs(folder, folder / "out"))[title].words
+    return command([*ROADDATA, *words], folder / "out", (0, 1) if title == "check" else (0,))
+
+
+def columns(cost):
+    return f"{cost.wall:10.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}"
+
+
+def beside_a_tenth(title, folder, smaller):
+    """The smaller input runs twice before and twice after, as the machine's speed drifts."""
+    costs = [run(title, own) for own in (smaller, smaller, folder, smaller, smaller)]
+    cost = costs.pop(2)
+    tenth = Cost(*np.mean([astuple(own) for own in costs], axis=0))
+    line = f"{cost.wall / tenth.wall:7.1f}{cost.cpu / tenth.cpu:7.1f}{cost.user / tenth.user:8.1f}"
+    return f"{columns(cost)}{line}{cost.megabytes - tenth.megabytes:9.0f}"
 
 
 def beside_floor_and_peers(title, job, out, pythons):

@@ -24,27 +24,30 @@ def found_counts(
     """
     confident = [result for result in results if box_score(result) >= LEAST_SCORE]
     confident.sort(key=box_score, reverse=True)
-    true_labels = np.array([classes.index(instance.label) for instance in truth], np.intp)
-    labels = np.array([result["category_id"] - 1 for result in confident], np.intp)
-    crowd = np.array([instance.crowd for instance in truth], bool)
-    matches: dict[int, int] = {}  # from an object to its result
-    counted = np.ones(len(labels), bool)
+    true_labels = [classes.index(instance.label) for instance in truth]
+    labels = [result["category_id"] - 1 for result in confident]
+    crowd = [instance.crowd for instance in truth]
+    matches, on_crowds = dict[int, int](), set[int]()  # `matches`: from an object to its result
     if confident and truth:
         boxes = [result["bbox"] for result in confident if "bbox" in result]
         if len(boxes) < len(confident):
             boxes = [one_mask.to_bbox(result["segmentation"]) for result in confident]
         true_boxes = np.array([instance.box_xywh for instance in truth], float)
-        iou = coco_mask.iou(np.array(boxes, float), true_boxes, crowd.tolist())
-        close = (iou >= LEAST_IOU) & (labels[:, None] == true_labels)
-        rows, columns = np.nonzero(close & ~crowd)
+        iou = coco_mask.iou(np.array(boxes, float), true_boxes, crowd)
+        rows, columns = (iou >= LEAST_IOU).nonzero()
         order, last = np.lexsort((-iou[rows, columns], rows)), -1
         for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-            if row != last and column not in matches:
+            if labels[row] != true_labels[column]:
+                continue
+            if crowd[column]:
+                on_crowds.add(row)
+            elif row != last and column not in matches:
                 matches[column] = last = row
-        counted = ~(close & crowd).any(axis=1)
-        counted[list(matches.values())] = True
-    kinds = true_labels[list(matches)], true_labels[~crowd], labels[counted]
-    return np.stack([np.bincount(own, minlength=len(classes)) for own in kinds], axis=1)
+    uncounted = on_crowds.difference(matches.values())
+    cells = [3 * true_labels[column] for column in matches]
+    cells += [3 * label + 1 for label, own in zip(true_labels, crowd, strict=True) if not own]
+    cells += [3 * label + 2 for row, label in enumerate(labels) if row not in uncounted]
+    return np.bincount(np.array(cells, np.intp), minlength=3 * len(classes)).reshape(-1, 3)
 
 
 def detection_scores(counts: Array, classes: Sequence[str]) -> Scores:
