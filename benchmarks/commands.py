@@ -130,6 +130,10 @@ def read(path, decodes):
         capture = cv2.VideoCapture(str(path))
         while capture.grab():
             pass
+    elif path.name.endswith(("_color.png", "_polygons.json")):  # which no reader of ours opens
+        pass
+    elif path.name.endswith("_labelIds.png") or "semantic" in path.parts:  # linked, not decoded
+        path.read_bytes()
     elif path.suffix == ".png" and not is_photo(path):
         read_labels(path)
     elif path.suffix in (".jpg", ".png") and decodes:

@@ -87,6 +87,8 @@ def datumaro(source, target, folder, out):
         data = Dataset.import_from(str(folder / source.partition("_")[0]), source)
         if source == "coco_instances":
             data.transform("polygons_to_masks")
+        if target == "coco_panoptic":  # it fails on ids past 255
+            data.transform("reindex_annotations", reindex_each_item=True)
         options = {"label_map": "source"} if target == "voc_segmentation" else {}
         data.export(str(out), target, save_media=True, **options)
 
