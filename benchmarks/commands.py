@@ -130,7 +130,7 @@ def read(path, decodes):
         capture = cv2.VideoCapture(str(path))
         while capture.grab():
             pass
-    elif path.name.endswith(("_color.png", "_polygons.json")):  # which no reader of ours opens
+    elif path.name.endswith(("_color.png", "_polygons.json")):  # not read beside instanceIds.png
         pass
     elif path.name.endswith("_labelIds.png") or "semantic" in path.parts:  # linked, not decoded
         path.read_bytes()
